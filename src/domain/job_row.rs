@@ -1,0 +1,145 @@
+//! A job row's cells, read from its `row_data` without copying them.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::fmt;
+
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+/// The most JSON that one row may have. Pub/Sub could not carry a larger one anyway.
+pub const MAX_ROW_BYTES: usize = 10_000_000;
+
+/// The columns that a job reads. A column's place in the list is its slot in every [`Row`].
+#[derive(Debug, Clone)]
+pub struct Columns {
+    names: Vec<String>,
+    slots: HashMap<String, usize>,
+    /// Slots in the order in which `jsonb` stores keys, which spares a hash look-up per cell.
+    stored_order: Vec<usize>,
+}
+
+impl Columns {
+    /// A name that is given twice gets one slot.
+    pub fn new<'a>(listed: impl IntoIterator<Item = &'a str>) -> Self {
+        let (mut names, mut slots) = (Vec::new(), HashMap::new());
+        for name in listed {
+            slots.entry(name.to_owned()).or_insert_with(|| {
+                names.push(name.to_owned());
+                names.len() - 1
+            });
+        }
+        let mut stored_order: Vec<usize> = (0..names.len()).collect();
+        stored_order.sort_by_key(|&slot| (names[slot].len(), &names[slot]));
+        Self { names, slots, stored_order }
+    }
+
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    pub fn slot(&self, name: &str) -> Option<usize> {
+        self.slots.get(name).copied()
+    }
+
+    /// Reads these columns from a row's `row_data`. Other keys are ignored.
+    pub fn read<'a>(&self, row_data: &'a str) -> Result<Row<'a>, UnreadableRow> {
+        serde_json::Deserializer::from_str(row_data)
+            .deserialize_map(RowVisitor(self))
+            .unwrap_or(Err(UnreadableRow::NotAnObject))
+    }
+}
+
+/// One cell for each of a job's [`Columns`]; `None` where the column is absent or null.
+#[derive(Debug, PartialEq)]
+pub struct Row<'a>(Vec<Option<Cow<'a, str>>>);
+
+impl Row<'_> {
+    pub fn get(&self, slot: usize) -> Option<&str> {
+        self.0[slot].as_deref()
+    }
+}
+
+impl<'a> FromIterator<&'a str> for Row<'a> {
+    fn from_iter<I: IntoIterator<Item = &'a str>>(cells: I) -> Self {
+        Self(cells.into_iter().map(|cell| Some(cell.into())).collect())
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, thiserror::Error)]
+pub enum UnreadableRow {
+    #[error("Row data is missing or is not a JSON object")]
+    NotAnObject,
+    #[error("Row data holds a list or an object where a cell should be")]
+    NestedValue,
+    #[error("Row is larger than the limit of {MAX_ROW_BYTES} bytes")]
+    TooLarge,
+}
+
+#[derive(Deserialize)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+struct RowVisitor<'c>(&'c Columns);
+
+impl<'de> Visitor<'de> for RowVisitor<'_> {
+    type Value = Result<Row<'de>, UnreadableRow>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object of cells")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let columns = self.0;
+        let mut cells = vec![None; columns.names.len()];
+        let mut expected = columns.stored_order.iter().copied().peekable();
+        let mut nested = false;
+        // Raw values keep a number's text exactly: `1.50` must not become `1.5`.
+        while let Some((Key(key), value)) = map.next_entry::<Key, &RawValue>()? {
+            let json = value.get();
+            let cell = match json.as_bytes()[0] {
+                b'"' if memchr::memchr(b'\\', json.as_bytes()).is_some() => {
+                    Some(Cow::Owned(serde_json::from_str(json).map_err(serde::de::Error::custom)?))
+                }
+                b'"' => Some(Cow::Borrowed(&json[1..json.len() - 1])),
+                b'n' => None,
+                b'[' | b'{' => {
+                    nested = true;
+                    None
+                }
+                _ => Some(Cow::Borrowed(json)),
+            };
+            let slot = expected.next_if(|&slot| columns.names[slot] == key);
+            if let Some(slot) = slot.or_else(|| columns.slot(&key)) {
+                cells[slot] = cell;
+            }
+        }
+        Ok(if nested { Err(UnreadableRow::NestedValue) } else { Ok(Row(cells)) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cells_are_read_as_their_text() {
+        let columns = Columns::new(["town", "n", "yes", "gone", "nil", "a\"b", "town"]);
+        let json =
+            r#"{"n": 1.50, "x": "extra", "a\"b": "\u00e9\n", "nil": null, "yes": true, "town": "Môn"}"#;
+        let row = columns.read(json).unwrap();
+        let cells: Vec<_> = (0..columns.names().len()).map(|slot| row.get(slot)).collect();
+        assert_eq!(cells, [Some("Môn"), Some("1.50"), Some("true"), None, None, Some("é\n")]);
+    }
+
+    #[test]
+    fn anything_but_a_flat_object_is_unreadable() {
+        let columns = Columns::new(["a"]);
+        for json in ["null", "[]", "\"a\"", "7", ""] {
+            assert_eq!(columns.read(json), Err(UnreadableRow::NotAnObject));
+        }
+        for json in [r#"{"a": []}"#, r#"{"other": {}, "a": "x"}"#] {
+            assert_eq!(columns.read(json), Err(UnreadableRow::NestedValue));
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! What the two update job types have in common.
+
+use std::collections::HashMap;
+
+use uuid::Uuid;
+
+use super::case_change::CaseEvent;
+use super::contract::{CASE_SLOT, Entry, Layout, Prepared, RowValidator, Transformer};
+use crate::domain::Row;
+use crate::validation::{Cases, ColumnValidator, Failure, Rule, SurveyRules, UnusableRules};
+
+const FIELD: &str = "fieldToUpdate";
+const NEW_VALUE: &str = "newValue";
+const FIELD_SLOT: usize = 1;
+const NEW_VALUE_SLOT: usize = 2;
+
+pub const LAYOUT: Layout = Layout::Case { columns: &[FIELD, NEW_VALUE], ordered_within: Some(FIELD) };
+
+/// The survey's columns that a job may update.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fields {
+    Ordinary,
+    Sensitive,
+}
+
+struct FieldValidator {
+    kind: Fields,
+    /// A column with unusable rules rejects only the rows that need them.
+    fields: HashMap<String, Result<ColumnValidator, UnusableRules>>,
+}
+
+pub fn validator(survey: &SurveyRules, kind: Fields) -> Prepared<dyn RowValidator> {
+    let entries: Vec<_> = survey.entries()?.flatten().collect();
+    let mut fields = HashMap::new();
+    for entry in &entries {
+        if entry.sensitive() != Ok(kind != Fields::Sensitive) {
+            let namesakes = entries.iter().filter(|other| other.name == entry.name);
+            let rules: Result<Vec<Vec<Rule>>, _> = namesakes.map(|entry| entry.rules()).collect();
+            let column =
+                rules.map(|rules| ColumnValidator::new(NEW_VALUE, rules.into_iter().flatten().collect()));
+            fields.insert(entry.name.clone(), column);
+        }
+    }
+    Ok(Box::new(FieldValidator { kind, fields }))
+}
+
+impl RowValidator for FieldValidator {
+    fn validate<'a>(&'a self, row: &'a Row, cases: &Cases, failures: &mut Vec<Failure<'a>>) {
+        let field = row.get(FIELD_SLOT);
+        let Some(column) = field.and_then(|field| self.fields.get(field)) else {
+            return failures.push(no_such_field(field));
+        };
+        cases.validate(row.get(CASE_SLOT), failures);
+        match (row.get(NEW_VALUE_SLOT), column) {
+            // An empty value erases a sensitive field, whatever its rules say.
+            (Some(""), _) if self.kind == Fields::Sensitive => {}
+            (value, Ok(column)) => column.validate(value, failures),
+            (_, Err(unusable)) => {
+                failures.push(Failure::plain(NEW_VALUE, "UsableRules", unusable.to_string()))
+            }
+        }
+    }
+}
+
+fn no_such_field(field: Option<&str>) -> Failure<'static> {
+    let message = format!("{FIELD} column {} does not exist", field.unwrap_or("null"));
+    Failure::plain(FIELD, "FieldExists", message)
+}
+
+/// A [`CaseEvent`] whose detail is `{<field>: <new value>}`.
+pub struct FieldEvent(pub CaseEvent);
+
+impl Transformer for FieldEvent {
+    fn transform<'a>(&self, _: Uuid, row: &'a Row, out: &mut Vec<u8>) -> Result<(), Failure<'a>> {
+        let field = row.get(FIELD_SLOT).ok_or_else(|| no_such_field(None))?;
+        self.0.write(row, Entry(field, row.get(NEW_VALUE_SLOT)), out)
+    }
+}

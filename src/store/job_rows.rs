@@ -1,0 +1,129 @@
+//! Reads a chunk of a job's rows.
+//!
+//! `(…) is true` around a condition keeps the planner off any index on it.
+
+use std::collections::HashSet;
+
+use sqlx::Row as _;
+use uuid::Uuid;
+
+use super::heap::{self, Allowance, Filled, Span, Tid};
+use super::{Connection, composed, jobs};
+use crate::domain::{Columns, MAX_ROW_BYTES, Phase, Row, UnreadableRow};
+use crate::error::{Error, Result};
+
+/// What a row in flight costs beside its JSON: bookkeeping, and its event's header.
+const ROW_OVERHEAD_BYTES: usize = 512;
+
+/// A row's identity, and a hint at where to find it again.
+#[derive(Debug, Clone, Copy)]
+pub struct RowKey {
+    pub id: Uuid,
+    pub(super) tid: Tid,
+}
+
+pub struct JobRow {
+    pub key: RowKey,
+    /// Published by the Java service, which deletes only at the end of a job.
+    pub already_published: bool,
+    row_data: Result<String, UnreadableRow>,
+}
+
+impl JobRow {
+    pub fn cells<'a>(&'a self, columns: &Columns) -> Result<Row<'a>, UnreadableRow> {
+        columns.read(self.row_data.as_ref().map_err(|unreadable| *unreadable)?)
+    }
+}
+
+/// Some of a job's rows. No row is in two slices of one pass.
+#[derive(Debug)]
+pub enum Slice {
+    /// The rows in a span whose line number leaves remainder `stripe` when divided by `stripes`.
+    Striped {
+        span: Span,
+        stripe: i32,
+        stripes: i32,
+    },
+    Listed(Vec<Uuid>),
+}
+
+impl Slice {
+    pub fn whole(span: Span) -> Self {
+        Self::Striped { span, stripe: 0, stripes: 1 }
+    }
+
+    /// Shrinks the slice to what was read, and returns the rest of it.
+    pub fn split(&mut self, read: &[JobRow], filled: &Filled) -> Option<Self> {
+        match self {
+            Self::Striped { span, stripe, stripes } => {
+                filled.split(span).map(|span| Self::Striped { span, stripe: *stripe, stripes: *stripes })
+            }
+            Self::Listed(ids) if filled.cut_short && read.len() < ids.len() => {
+                let read: HashSet<Uuid> = read.iter().map(|row| row.key.id).collect();
+                Some(Self::Listed(ids.extract_if(.., |id| !read.contains(id)).collect()))
+            }
+            Self::Listed(_) => None,
+        }
+    }
+}
+
+/// The condition on a row that still has this phase ahead of it.
+pub(super) fn awaits(phase: Phase) -> &'static str {
+    match phase {
+        Phase::Validation => "job_row_status = 'STAGED'",
+        Phase::Publishing => "job_row_status in ('VALIDATED_OK', 'PROCESSED')",
+    }
+}
+
+/// Reads nothing, and fails with [`Error::Withdrawn`], once the job has left the phase.
+pub async fn read(
+    db: &mut Connection,
+    job: Uuid,
+    phase: Phase,
+    slice: &Slice,
+    allowance: Allowance,
+) -> Result<(Vec<JobRow>, Filled)> {
+    let within = match slice {
+        Slice::Striped { stripes: 1, .. } => "ctid >= $4 and ctid < $5",
+        Slice::Striped { .. } => "ctid >= $4 and ctid < $5 and abs(original_row_line_number % $6) = $7",
+        Slice::Listed(_) => "id = any($4)",
+    };
+    let (awaits, wanted) = (awaits(phase), jobs::wanted(phase));
+    // The server keeps back JSON that could not fit, and tells us only its size.
+    let query = composed(format!(
+        "select ctid, id, published, octet_length(json), case when octet_length(json) <= $3 then json end
+         from (select ctid, id, job_row_status = 'PROCESSED' as published, coalesce(row_data::text, '') as json
+               from job_row
+               where {within} and (job_id = $1) is true and ({awaits}) is true and {wanted}
+               limit $2) chunk"
+    ))
+    .bind(job)
+    .bind(allowance.rows as i64)
+    .bind(allowance.bytes.min(MAX_ROW_BYTES) as i32);
+    let query = match slice {
+        Slice::Striped { span, stripes: 1, .. } => query.bind(span.start).bind(span.end),
+        Slice::Striped { span, stripe, stripes } => {
+            query.bind(span.start).bind(span.end).bind(stripes).bind(stripe)
+        }
+        Slice::Listed(ids) => query.bind(ids),
+    };
+
+    let mut rows = Vec::new();
+    let filled = heap::fill(db, query, allowance, |row, room| {
+        let size = row.try_get_unchecked::<i32, _>(3)? as usize;
+        let bytes = ROW_OVERHEAD_BYTES + if size > MAX_ROW_BYTES { 0 } else { size };
+        if bytes <= room {
+            rows.push(JobRow {
+                key: RowKey { tid: row.try_get_unchecked(0)?, id: row.try_get_unchecked(1)? },
+                already_published: row.try_get_unchecked(2)?,
+                row_data: row.try_get_unchecked::<Option<String>, _>(4)?.ok_or(UnreadableRow::TooLarge),
+            });
+        }
+        Ok(bytes)
+    })
+    .await?;
+    if rows.is_empty() && !filled.cut_short && !jobs::is_wanted(db, job, phase).await? {
+        return Err(Error::Withdrawn);
+    }
+    Ok((rows, filled))
+}

@@ -1,0 +1,108 @@
+//! Finds where a job's remaining rows are. Only this, from one snapshot, says that a job is done.
+//!
+//! Without an index it takes a scan of the table, so jobs that ask at the same time share one.
+
+use std::sync::Mutex;
+
+use tokio::sync::oneshot;
+use uuid::Uuid;
+
+use super::heap::{self, SPAN_BLOCKS, Span};
+use super::job_rows::awaits;
+use super::{Connection, Pool, composed};
+use crate::domain::Phase;
+use crate::error::Result;
+
+#[derive(Debug, Default)]
+pub struct Remaining {
+    pub spans: Vec<Span>,
+    pub rows: u64,
+    /// Looked for in validation only.
+    pub has_rejected_rows: bool,
+}
+
+pub struct Locator {
+    pool: Pool,
+    waiting: Mutex<Vec<Request>>,
+}
+
+struct Request {
+    job: Uuid,
+    phase: Phase,
+    reply: oneshot::Sender<Result<Remaining>>,
+}
+
+impl Locator {
+    pub fn new(pool: Pool) -> Self {
+        Self { pool, waiting: Mutex::default() }
+    }
+
+    pub async fn remaining(&self, job: Uuid, phase: Phase) -> Result<Remaining> {
+        loop {
+            let (reply, mut answer) = oneshot::channel();
+            self.waiting.lock().expect("not poisoned").push(Request { job, phase, reply });
+            let answer = tokio::select! {
+                biased;
+                answer = &mut answer => answer,
+                db = self.pool.acquire() => {
+                    self.answer_all(&mut *db?).await;
+                    answer.await
+                }
+            };
+            // No answer means that the job which took our request along was stopped.
+            if let Ok(answer) = answer {
+                return answer;
+            }
+        }
+    }
+
+    async fn answer_all(&self, db: &mut Connection) {
+        let requests = std::mem::take(&mut *self.waiting.lock().expect("not poisoned"));
+        if requests.is_empty() {
+            return;
+        }
+        let found = scan(db, &requests).await;
+        for Request { job, phase, reply } in requests {
+            let _ =
+                reply.send(found.as_ref().map(|found| remaining(found, job, phase)).map_err(Clone::clone));
+        }
+    }
+}
+
+/// A job, whether its rows await publishing, a span's number (none for rejected rows), and a count.
+type Group = (Uuid, bool, Option<i64>, i64);
+
+async fn scan(db: &mut Connection, requests: &[Request]) -> Result<Vec<Group>> {
+    let jobs_in = |phase| requests.iter().filter(|r| r.phase == phase).map(|r| r.job).collect::<Vec<_>>();
+    let (staged, sendable) = (awaits(Phase::Validation), awaits(Phase::Publishing));
+    let sql = format!(
+        "select job_id, {sendable},
+             case when job_row_status <> 'VALIDATED_ERROR' then (ctid::text::point)[0]::int8 / {SPAN_BLOCKS} end,
+             count(*)
+         from job_row
+         where job_id = any($1) and ({staged} or job_row_status = 'VALIDATED_ERROR')
+            or job_id = any($2) and {sendable}
+         group by 1, 2, 3"
+    );
+    db.plan_for_scans().await?;
+    let mut groups: Vec<Group> =
+        db.typed(composed(sql).bind(jobs_in(Phase::Validation)).bind(jobs_in(Phase::Publishing))).await?;
+    groups.sort_unstable();
+    Ok(groups)
+}
+
+fn remaining(groups: &[Group], job: Uuid, phase: Phase) -> Remaining {
+    let mut remaining = Remaining::default();
+    for &(_, _, span, rows) in
+        groups.iter().filter(|group| group.0 == job && group.1 == (phase == Phase::Publishing))
+    {
+        match span {
+            Some(number) => {
+                remaining.spans.push(heap::span(number as u32));
+                remaining.rows += rows as u64;
+            }
+            None => remaining.has_rejected_rows = true,
+        }
+    }
+    remaining
+}
