@@ -5,7 +5,7 @@
 //! | Modules | Job |
 //! |---|---|
 //! | [`cli`] | parse arguments and print |
-//! | [`daemon`] | lead, serve probes and stop cleanly |
+//! | [`daemon`], [`files`], [`export`], [`demo`] | the work behind each command |
 //! | [`schedule`] | the engine |
 //! | [`store`], [`publish`], [`observe`] | PostgreSQL, Pub/Sub, and logs and metrics |
 //! | [`settings`], [`error`] | configuration, and classes of failure |
@@ -15,8 +15,11 @@
 
 pub mod cli;
 pub mod daemon;
+pub mod demo;
 pub mod domain;
 pub mod error;
+pub mod export;
+pub mod files;
 pub mod job_types;
 pub mod observe;
 pub mod publish;

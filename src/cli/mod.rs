@@ -1,19 +1,29 @@
 //! The command line. These files parse and print; the work is done elsewhere.
 
+#[macro_use]
+mod terminal;
+
+mod check;
+mod demo;
+mod doctor;
+mod errors;
+mod export;
+mod file_options;
+mod follow;
+mod jobs;
+mod load;
 mod run;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use anyhow::Context;
+use clap::{CommandFactory, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::settings::Sources;
 use crate::store::{Connector, schema};
-
-/// The exit status of a command that could not do its work. 1 means that it did, and found faults.
-const FAILURE: u8 = 2;
 
 /// Validates survey rows staged in PostgreSQL, and publishes them to Google Pub/Sub.
 #[derive(Parser)]
@@ -30,37 +40,88 @@ struct Cli {
 enum Command {
     /// Run the daemon (the default)
     Run,
+    /// Validate a file, with no database
+    Check(check::Args),
+    /// Stage a file as a new job, and print the job's ID
+    Load(load::Args),
+    /// List, follow, process, cancel and retry jobs, and get their errors
+    Jobs(jobs::Args),
+    /// Extract the job and case tables to JSON Lines
+    Export(export::Args),
+    /// Check the settings, the database and Pub/Sub, and change nothing
+    Doctor,
     /// Create the tables, for use without the rest of the RM database
     Migrate,
+    /// Run a file through a private database and the real engine
+    Demo(demo::Args),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+/// How a command ended, and its exit status.
+#[derive(Clone, Copy, PartialEq)]
+enum Exit {
+    Clean = 0,
+    /// It did its work, and found rejected rows or faults.
+    Findings = 1,
+    Failed = 2,
 }
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let outcome = tokio::runtime::Runtime::new()
-        .map_err(Into::into)
-        .and_then(|runtime| runtime.block_on(dispatch(cli)));
-    outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
-        ExitCode::from(FAILURE)
-    })
+    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(dispatch(cli));
+        // A thread may be blocked on a pipe or a name look-up that nobody waits for any more.
+        runtime.shutdown_background();
+        outcome
+    });
+    let exit = outcome.unwrap_or_else(|error| {
+        note!("error: {error:#}");
+        Exit::Failed
+    });
+    ExitCode::from(exit as u8)
 }
 
-async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
+async fn dispatch(cli: Cli) -> anyhow::Result<Exit> {
     let sources = || Sources::load(cli.config.as_deref());
+    let connector = || anyhow::Ok(Connector::new(&sources()?.database()?)?);
+    let stop = stop_on_signal()?;
     match cli.command.unwrap_or(Command::Run) {
-        Command::Run => run::run(&sources()?).await,
-        Command::Migrate => {
-            let connector = Connector::new(&sources()?.database()?)?;
-            schema::migrate(&mut connector.connect().await?, connector.schema()).await?;
-            Ok(ExitCode::SUCCESS)
+        Command::Run => run::run(&sources()?, &stop).await,
+        Command::Export(args) => export::run(args, &sources()?, &stop).await,
+        Command::Demo(args) => interruptible(&stop, demo::run(args)).await,
+        Command::Check(args) => interruptible(&stop, check::run(args)).await,
+        Command::Load(args) => interruptible(&stop, load::run(args, &connector()?)).await,
+        Command::Jobs(args) => interruptible(&stop, jobs::run(args, &connector()?)).await,
+        Command::Doctor => interruptible(&stop, doctor::run(&sources()?)).await,
+        Command::Migrate => interruptible(&stop, migrate(&connector()?)).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "job-processor", &mut script);
+            terminal::write(&script)?;
+            Ok(Exit::Clean)
         }
     }
 }
 
-/// A token that SIGTERM, SIGINT or SIGHUP cancels, in place of ending the process.
+async fn migrate(connector: &Connector) -> anyhow::Result<Exit> {
+    schema::migrate(&mut connector.connect().await?, connector.schema()).await?;
+    say!("Schema {} is up to date.", connector.schema());
+    Ok(Exit::Clean)
+}
+
+/// A signal drops the command, which removes its temporary files and ends its transactions.
+async fn interruptible(
+    stop: &CancellationToken,
+    command: impl Future<Output = anyhow::Result<Exit>>,
+) -> anyhow::Result<Exit> {
+    stop.run_until_cancelled(command).await.context("interrupted")?
+}
+
+/// A token that SIGTERM or SIGINT cancels, in place of ending the process.
 fn stop_on_signal() -> anyhow::Result<CancellationToken> {
     let stop = CancellationToken::new();
-    for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
         let (mut signal, stop) = (signal(kind)?, stop.clone());
         tokio::spawn(async move {
             signal.recv().await;

@@ -54,6 +54,10 @@ pub enum JobStatus {
 }
 
 impl JobStatus {
+    pub fn is_being_staged(self) -> bool {
+        matches!(self, Self::FileUploaded | Self::StagingInProgress)
+    }
+
     /// The phase in which the daemon works on a job of this status, if it does.
     pub fn phase(self) -> Option<Phase> {
         Phase::ALL.into_iter().find(|phase| phase.status() == self)

@@ -1,20 +1,21 @@
 //! Where events go.
 
-mod event_file;
 mod pubsub;
+mod showcase;
 pub mod topics;
+
+use std::sync::Arc;
 
 use bytes::Bytes;
 
-pub use event_file::EventFile;
 pub use pubsub::PubSub;
+pub use showcase::Showcase;
 
 use crate::error::Error;
 
 pub enum Publisher {
     PubSub(PubSub),
-    /// For the demonstration only.
-    File(EventFile),
+    Showcase(Arc<Showcase>),
 }
 
 /// What became of a chunk's events.
@@ -30,7 +31,7 @@ impl Publisher {
         let outcome = match self {
             _ if events.is_empty() => Ok(()),
             Self::PubSub(pubsub) => pubsub.publish(topic, events, &mut acknowledged).await,
-            Self::File(file) => file.append(&events).inspect(|()| acknowledged.fill(true)),
+            Self::Showcase(showcase) => showcase.publish(topic, events, &mut acknowledged).await,
         };
         Delivery { acknowledged, error: outcome.err() }
     }

@@ -14,6 +14,11 @@ use crate::error::Result;
 /// 4 MB of table.
 pub const SPAN_BLOCKS: u32 = 512;
 
+/// SQL for the number of the [`span`] that a row is in.
+pub(super) fn span_number() -> String {
+    format!("(ctid::text::point)[0]::int8 / {SPAN_BLOCKS}")
+}
+
 /// Where a row is, for now: a table rewrite moves it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Tid {
@@ -31,6 +36,10 @@ pub fn span(number: u32) -> Span {
 /// The spans that cover a table of so many blocks.
 pub fn spans(blocks: u32) -> Vec<Span> {
     (0..blocks.div_ceil(SPAN_BLOCKS)).map(span).collect()
+}
+
+pub fn blocks_in(span: &Span) -> u32 {
+    span.end.block - span.start.block
 }
 
 pub async fn blocks(db: &mut Connection, table: &str) -> Result<u32> {

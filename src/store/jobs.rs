@@ -82,10 +82,15 @@ pub async fn transition(
         Along::Nothing => ("", None),
         Along::FatalError(description) => (", fatal_error_description = left($4, 255)", description),
         Along::ProcessedBy(user) => (", processed_by = $4, processed_at = now()", Some(user)),
-        Along::CancelledBy(user) => (", cancelled_by = $4, cancelled_at = now()", Some(user)),
+        Along::CancelledBy(user) => (
+            ", cancelled_by = coalesce(cancelled_by, $4), cancelled_at = coalesce(cancelled_at, now())",
+            Some(user),
+        ),
     };
     let uncancelled = match to {
-        JobStatus::ProcessingInProgress | JobStatus::Processed => "and cancelled_at is null",
+        JobStatus::ValidationInProgress | JobStatus::ProcessingInProgress | JobStatus::Processed => {
+            "and cancelled_at is null"
+        }
         _ => "",
     };
     let sql = format!(

@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
-use super::heap::{self, SPAN_BLOCKS, Span};
+use super::heap::{self, Span};
 use super::job_rows::awaits;
 use super::{Connection, Pool, composed};
 use crate::domain::Phase;
@@ -75,9 +75,10 @@ type Group = (Uuid, bool, Option<i64>, i64);
 async fn scan(db: &mut Connection, requests: &[Request]) -> Result<Vec<Group>> {
     let jobs_in = |phase| requests.iter().filter(|r| r.phase == phase).map(|r| r.job).collect::<Vec<_>>();
     let (staged, sendable) = (awaits(Phase::Validation), awaits(Phase::Publishing));
+    let span = heap::span_number();
     let sql = format!(
         "select job_id, {sendable},
-             case when job_row_status <> 'VALIDATED_ERROR' then (ctid::text::point)[0]::int8 / {SPAN_BLOCKS} end,
+             case when job_row_status <> 'VALIDATED_ERROR' then {span} end,
              count(*)
          from job_row
          where job_id = any($1) and ({staged} or job_row_status = 'VALIDATED_ERROR')

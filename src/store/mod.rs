@@ -6,6 +6,7 @@ pub mod heap;
 pub mod job_rows;
 pub mod jobs;
 pub mod leader;
+pub mod leftovers;
 pub mod locator;
 pub mod repeats;
 pub mod schema;

@@ -113,7 +113,7 @@ pub async fn migrate(db: &mut Connection, schema: &str) -> Result<()> {
     });
     let mut migrator = Migrator::with_migrations(migrations.collect());
     migrator.dangerous_set_table_name(LEDGER);
-    migrator.run_direct(None, db.without_deadlines().await?, false).await.map_err(|error| match error {
+    migrator.run_direct(None, db.raw(), false).await.map_err(|error| match error {
         MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => error.into(),
         other => Error::Database(other.to_string()),
     })

@@ -1,1 +1,163 @@
+//! Reads whole tables as JSON, from one snapshot that many connections share.
 
+use std::io::Write;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use sqlx::Row;
+use sqlx::postgres::PgRow;
+use uuid::Uuid;
+
+use super::heap::{self, Allowance, Filled, Span};
+use super::{Connection, composed, identifier};
+use crate::error::{Error, Result};
+
+/// A snapshot, as far as a later one can be compared with it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub time: DateTime<Utc>,
+    /// The cluster, its timeline and the database: transaction IDs mean nothing outside them.
+    pub history: String,
+    /// Every transaction before this one had ended.
+    pub xmin: i64,
+    /// No transaction from this one on had ended.
+    pub xmax: i64,
+    #[serde(skip)]
+    name: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Column {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub sql_type: String,
+}
+
+/// Takes a snapshot that lasts as long as the connection. The lock lets every writer through, and
+/// keeps out only a rewrite, which would move rows between spans.
+pub async fn take(db: &mut Connection, tables: &[&str]) -> Result<Snapshot> {
+    let tables: Vec<_> = tables.iter().map(|table| identifier(table)).collect();
+    db.set(&[("lock_timeout", "30s")]).await?;
+    db.without_deadlines().await?;
+    db.execute(sqlx::query("begin isolation level repeatable read read only")).await?;
+    db.execute(composed(format!("lock table {} in access share mode", tables.join(", ")))).await?;
+    let sql = "select pg_export_snapshot(), statement_timestamp(),
+                   concat_ws('/', (pg_control_system()).system_identifier, (pg_control_checkpoint()).timeline_id,
+                       (select oid from pg_database where datname = current_database())),
+                   pg_snapshot_xmin(pg_current_snapshot())::text::int8,
+                   pg_snapshot_xmax(pg_current_snapshot())::text::int8";
+    let (name, time, history, xmin, xmax) = db.one(sqlx::query(sql)).await?;
+    Ok(Snapshot { time, history, xmin, xmax, name })
+}
+
+/// The table's OID, which a table that was dropped and made again does not keep, and its columns.
+pub async fn describe(db: &mut Connection, table: &str) -> Result<(i64, Vec<Column>)> {
+    let sql = "select attrelid::int8, attname::text, format_type(atttypid, atttypmod) from pg_attribute
+               where attrelid = $1::text::regclass and attnum > 0 and not attisdropped order by attnum";
+    let rows: Vec<(i64, String, String)> = db.typed(sqlx::query(sql).bind(identifier(table))).await?;
+    let oid = rows.first().map_or(0, |row| row.0);
+    Ok((oid, rows.into_iter().map(|(_, name, sql_type)| Column { name, sql_type }).collect()))
+}
+
+/// How a column gets to JSON. The commonest types travel in binary and are written here, which
+/// takes the larger part of the work off the database.
+#[derive(Clone, Copy)]
+enum Rendering {
+    Uuid,
+    Integer,
+    Text,
+    ByServer,
+}
+
+impl Rendering {
+    fn of(column: &Column) -> Self {
+        match column.sql_type.split('(').next() {
+            _ if column.sql_type.ends_with(']') => Self::ByServer,
+            Some("uuid") => Self::Uuid,
+            Some("integer" | "bigint") => Self::Integer,
+            Some("text" | "character varying") => Self::Text,
+            _ => Self::ByServer,
+        }
+    }
+
+    fn write(self, row: &PgRow, index: usize, out: &mut Vec<u8>) -> Result<()> {
+        let written = match self {
+            Self::Uuid => serde_json::to_writer(out, &row.try_get_unchecked::<Option<Uuid>, _>(index)?),
+            Self::Integer => serde_json::to_writer(out, &row.try_get_unchecked::<Option<i64>, _>(index)?),
+            Self::Text => serde_json::to_writer(out, &row.try_get_unchecked::<Option<&str>, _>(index)?),
+            Self::ByServer => {
+                return Ok(
+                    out.write_all(row.try_get_unchecked::<Option<&[u8]>, _>(index)?.unwrap_or(b"null"))?
+                );
+            }
+        };
+        written.map_err(|error| Error::File(error.to_string()))
+    }
+}
+
+/// Reads spans of one table as JSON Lines.
+pub struct TableReader {
+    enter_snapshot: String,
+    select: String,
+    /// Each column's `"name":`, after a comma unless it is the first.
+    columns: Vec<(String, Rendering)>,
+}
+
+impl TableReader {
+    /// With `since`, only rows written by transactions that the earlier snapshot may not have seen.
+    pub fn new(snapshot: &Snapshot, table: &str, columns: &[Column], since: Option<&Snapshot>) -> Self {
+        let selected = columns.iter().map(|column| match Rendering::of(column) {
+            Rendering::ByServer => format!(", to_jsonb({})::text", identifier(&column.name)),
+            _ => format!(", {}", identifier(&column.name)),
+        });
+        // `age` compares across wraparound. Counting from the oldest transaction that was running
+        // also catches its subtransactions, which a snapshot does not list.
+        let changed =
+            since.map(|since| format!("and age(xmin) between 0 and age('{}'::xid)", since.xmin as u32));
+        let keyed = columns.iter().enumerate().map(|(index, column)| {
+            (
+                format!("{}{}:", if index > 0 { "," } else { "" }, serde_json::json!(column.name)),
+                Rendering::of(column),
+            )
+        });
+        Self {
+            enter_snapshot: format!("set transaction snapshot '{}'", snapshot.name.replace('\'', "''")),
+            select: format!(
+                "select ctid{} from {} where ctid >= $1 and ctid < $2 {} limit $3",
+                String::from_iter(selected),
+                identifier(table),
+                changed.unwrap_or_default()
+            ),
+            columns: keyed.collect(),
+        }
+    }
+
+    pub async fn read(
+        &self,
+        db: &mut Connection,
+        span: &Span,
+        allowance: Allowance,
+    ) -> Result<(Vec<u8>, Filled)> {
+        db.execute(sqlx::query("begin isolation level repeatable read read only")).await?;
+        db.execute(composed(self.enter_snapshot.clone())).await?;
+        let query = composed(self.select.clone()).bind(span.start).bind(span.end).bind(allowance.rows as i64);
+        let mut lines = Vec::new();
+        let filled = heap::fill(db, query, allowance, |row, room| {
+            let start = lines.len();
+            lines.push(b'{');
+            for ((key, rendering), index) in self.columns.iter().zip(1..) {
+                lines.extend_from_slice(key.as_bytes());
+                rendering.write(row, index, &mut lines)?;
+            }
+            lines.extend_from_slice(b"}\n");
+            let bytes = lines.len() - start;
+            lines.truncate(if bytes <= room { start + bytes } else { start });
+            Ok(bytes)
+        })
+        .await?;
+        if db.is_sound() {
+            db.execute(sqlx::query("commit")).await?;
+        }
+        Ok((lines, filled))
+    }
+}

@@ -159,7 +159,7 @@ impl Connection {
 
     /// Chunks are read and written by position. Statistics are often stale just after staging, and
     /// must not tempt the planner into scanning the table for each one.
-    async fn plan_for_chunks(&mut self) -> Result<()> {
+    pub(super) async fn plan_for_chunks(&mut self) -> Result<()> {
         self.plan(false, self.usual_timeout).await
     }
 
@@ -182,10 +182,18 @@ impl Connection {
     }
 
     /// For a command that a person watches and can interrupt, and that lasts as long as its data.
-    pub(super) async fn without_deadlines(&mut self) -> Result<&mut PgConnection> {
+    pub(super) async fn without_deadlines(&mut self) -> Result<()> {
         self.set(&[("idle_in_transaction_session_timeout", "0"), ("tcp_user_timeout", "0")]).await?;
-        self.plan(true, Duration::from_secs(7 * 86_400)).await?;
-        Ok(&mut self.raw)
+        self.plan(true, Duration::from_secs(7 * 86_400)).await
+    }
+
+    /// For what is not a query. It has no deadline on our side.
+    pub(super) fn raw(&mut self) -> &mut PgConnection {
+        &mut self.raw
+    }
+
+    pub(super) fn is_sound(&self) -> bool {
+        self.sound
     }
 }
 

@@ -1,0 +1,60 @@
+//! Turns a file's bytes into UTF-8, and refuses what is not text.
+
+use std::fs::File;
+use std::io::{self, Cursor, Read};
+use std::path::Path;
+
+use encoding_rs::{Encoding, UTF_8};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use super::FileError;
+use super::framing::line_breaks;
+
+/// How `.xlsx` and `.ods` files start, and how `.xls` files do.
+const WORKBOOK_SIGNATURES: [&[u8]; 2] = [b"PK\x03\x04", b"\xd0\xcf\x11\xe0"];
+
+/// A byte order mark outranks `encoding`. UTF-8 is passed on unchecked, for [`as_text`] to judge.
+pub fn open(
+    mut bytes: impl Read + Send + 'static,
+    encoding: Option<&'static Encoding>,
+) -> Result<(Box<dyn Read + Send>, &'static Encoding), FileError> {
+    let mut start = Vec::new();
+    bytes.by_ref().take(4).read_to_end(&mut start)?;
+    if WORKBOOK_SIGNATURES.contains(&start.as_slice()) {
+        return Err(FileError::at(
+            1,
+            "this is a workbook or an archive, not text; save the sheet as CSV UTF-8",
+        ));
+    }
+    let encoding = Encoding::for_bom(&start).map(|(marked, _)| marked).or(encoding).unwrap_or(UTF_8);
+    let text = DecodeReaderBytesBuilder::new()
+        .encoding(Some(encoding).filter(|&encoding| encoding != UTF_8))
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(Cursor::new(start).chain(bytes));
+    Ok((Box::new(text), encoding))
+}
+
+/// Checks decoded bytes that start on the given line.
+pub fn as_text<'a>(bytes: &'a [u8], encoding: &'static Encoding, line: u64) -> Result<&'a str, FileError> {
+    let fault = |offset: usize, cause: String| FileError::at(line + line_breaks(&bytes[..offset]), cause);
+    if let Some(offset) = memchr::memchr(0, bytes) {
+        return Err(fault(
+            offset,
+            "a NUL byte; if the file is UTF-16 without a mark, pass --encoding utf-16le".into(),
+        ));
+    }
+    let advice = "save the file as CSV UTF-8, or name its encoding, such as --encoding windows-1252";
+    let undecodable = |offset| fault(offset, format!("bytes that are not {}; {advice}", encoding.name()));
+    let text = str::from_utf8(bytes).map_err(|error| undecodable(error.valid_up_to()))?;
+    // The decoder's stand-in for what it cannot read would be an altered cell.
+    match (encoding != UTF_8).then(|| text.find(char::REPLACEMENT_CHARACTER)).flatten() {
+        Some(offset) => Err(undecodable(offset)),
+        None => Ok(text),
+    }
+}
+
+/// A whole text file, in UTF-8 or with a byte order mark.
+pub fn read_text(path: &Path) -> Result<String, FileError> {
+    Ok(io::read_to_string(open(File::open(path)?, None)?.0)?)
+}
