@@ -71,10 +71,9 @@ impl JdbcUrl {
             Some(location) => location.split_once('/').ok_or(FORM)?,
             None => ("", location),
         };
-        if authority.contains([',', '@', '#'])
-            || database.contains(['/', '=', '&', '@'])
-            || database.is_empty()
-        {
+        // Anything else there is a slip of the pen, and may be a password that we would go on to log.
+        let is_host = authority.chars().all(|c| c.is_ascii_alphanumeric() || "-._:[]".contains(c));
+        if !is_host || database.contains(['/', '=', '&', '@']) || database.is_empty() {
             return Err(FORM.into());
         }
         let server = Url::parse(&format!("postgresql://{authority}")).map_err(|_| FORM)?;

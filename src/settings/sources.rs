@@ -1,9 +1,9 @@
 //! Finds each setting's text, and remembers where it came from.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use config::{Config, File, FileFormat};
+use config::{Config, File, FileFormat, Source};
 
 use super::catalogue::{OWN_PREFIX, Setting, catalogue};
 use super::jdbc_url::JdbcUrl;
@@ -41,25 +41,18 @@ impl Sources {
 
     fn read_file(&mut self, path: &Path, required: bool) -> Result<(), SettingError> {
         let origin = path.display().to_string();
-        let sections: HashMap<String, HashMap<String, String>> = Config::builder()
-            .add_source(File::from(path).format(FileFormat::Toml).required(required))
-            .build()
-            .and_then(Config::try_deserialize)
-            .map_err(|error| {
-                let cause = match error {
-                    config::ConfigError::Type { key, .. } => {
-                        format!("{} is not a plain value under a [section]", key.unwrap_or_default())
-                    }
-                    // Later lines of a syntax error quote the file.
-                    other => other.to_string().lines().take(1).collect(),
-                };
-                SettingError(format!("{origin}: {cause}"))
-            })?;
-        for (section, values) in sections {
-            for (name, text) in values {
+        let fault = |cause: String| SettingError(format!("{origin}: {cause}"));
+        let file = Config::builder().add_source(File::from(path).format(FileFormat::Toml).required(required));
+        // The library's errors quote the file, except for the first line of a syntax error.
+        let sections = file.build().and_then(|file| file.collect());
+        for (section, values) in
+            sections.map_err(|error| fault(error.to_string().lines().take(1).collect()))?
+        {
+            let misplaced = |key: &str| fault(format!("{key} is not a plain value under a [section]"));
+            for (name, value) in values.into_table().map_err(|_| misplaced(&section))? {
                 let key = format!("{section}.{name}");
-                let found =
-                    self.0.get_mut(&key).ok_or(SettingError(format!("{origin}: {key} is not a setting")))?;
+                let text = value.into_string().map_err(|_| misplaced(&key))?;
+                let found = self.0.get_mut(&key).ok_or(fault(format!("{key} is not a setting")))?;
                 (found.text, found.origin) = (text, origin.clone());
             }
         }

@@ -20,6 +20,7 @@ pub struct Alphabet {
 
 impl Alphabet {
     pub fn of(tree: &Node) -> Self {
+        // `$` and `\R` tell these apart, with no set of their own in the tree.
         let line_breaks = anchors::line_breaks(false);
         let mut sets = vec![&line_breaks];
         let has_backreference = tree.any(&mut |node| {

@@ -10,6 +10,7 @@ mod class;
 mod escape;
 mod parser;
 mod properties;
+mod repetition;
 mod scanner;
 mod sets;
 mod tree;

@@ -1,12 +1,12 @@
 //! Java's grammar: alternatives, sequences, groups and quantifiers.
 
 use super::PatternError::{self, Invalid, Unsupported};
-use super::anchors;
 use super::class::class;
 use super::escape::{Escape, escape};
 use super::scanner::Scanner;
 use super::sets::{Case, CharSet};
 use super::tree::{Group, Node};
+use super::{anchors, repetition};
 
 const MAX_DEPTH: usize = 40;
 
@@ -49,8 +49,9 @@ impl Parser {
     fn sequence(&mut self, depth: usize) -> Parsed {
         let mut nodes = Vec::new();
         while self.scanner.peek().is_some_and(|c| c != '|' && c != ')') {
+            let first_capture = self.captures.len();
             if let Some(atom) = self.atom(depth)? {
-                nodes.push(self.quantified(atom)?);
+                nodes.push(self.quantified(atom, first_capture)?);
             }
         }
         Ok(Node::Sequence(nodes))
@@ -72,17 +73,25 @@ impl Parser {
             '$' if flags.multiline => anchors::end_of_line(flags.unix_lines),
             '$' => Node::EndOfLastLine { unix_lines: flags.unix_lines },
             '*' | '+' | '?' => return Err(Invalid("a quantifier with nothing to repeat")),
-            _ => Node::Char(CharSet::literal(c.into(), flags.case())),
+            _ => self.literal(c.into())?,
         }))
+    }
+
+    fn literal(&self, code: u32) -> Parsed {
+        match self.scanner.flags.case() {
+            // Whether it matches its capital depends on the literals beside it.
+            Case::IgnoreUnicode if code == u32::from('ß') => Err(Unsupported("ß under (?iu); write [ßẞ]")),
+            case => Ok(Node::Char(CharSet::literal(code, case))),
+        }
     }
 
     fn escape(&mut self) -> Parsed {
         let flags = self.scanner.flags;
         let Some(letter) = self.scanner.ahead(0).filter(|&c| "AGzZbBRk123456789".contains(c)) else {
-            return Ok(Node::Char(match escape(&mut self.scanner)? {
-                Escape::Literal(code) => CharSet::literal(code, flags.case()),
-                Escape::Set(set) => set,
-            }));
+            return match escape(&mut self.scanner)? {
+                Escape::Literal(code) => self.literal(code),
+                Escape::Set(set) => Ok(Node::Char(set)),
+            };
         };
         self.scanner.take_raw();
         Ok(match letter {
@@ -90,7 +99,7 @@ impl Parser {
             'z' => Node::End,
             'Z' => Node::EndOfLastLine { unix_lines: flags.unix_lines },
             'b' | 'B' => anchors::word_boundary(letter == 'b', flags.unicode_classes),
-            'R' => anchors::any_line_break(),
+            'R' => Node::LineBreak,
             'k' => {
                 let name = if self.scanner.eat('<') { Some(self.name()?) } else { None };
                 let index = name.and_then(|name| self.capture_named(&name));
@@ -112,9 +121,7 @@ impl Parser {
 
     fn backreference(&self, group: usize) -> Parsed {
         if !self.captures.get(group - 1).is_some_and(|capture| capture.dependable) {
-            return Err(Unsupported(
-                "a backreference to a group that is unfinished, atomic or in a lookaround",
-            ));
+            return Err(Unsupported("a backreference to a later, repeated, atomic or lookaround group"));
         }
         match self.scanner.flags.case() {
             Case::IgnoreUnicode => Err(Unsupported("a backreference under (?iu)")),
@@ -146,13 +153,18 @@ impl Parser {
         match kind {
             None => return Ok(Some(body)),
             Some(Group::Capture) => self.captures[index].dependable = true,
-            Some(Group::Behind | Group::NotBehind) if body.width().1.is_none() => {
-                return Err(Unsupported("a lookbehind without a maximum length"));
+            Some(Group::Behind | Group::NotBehind) if !repetition::has_obvious_maximum(&body) => {
+                return Err(Unsupported("a lookbehind without an obvious maximum length"));
             }
-            // Java does not undo what these captured when it backtracks past them.
-            Some(_) => self.captures[index..].iter_mut().for_each(|capture| capture.dependable = false),
+            Some(_) => self.distrust_captures(index),
         }
         Ok(kind.map(|kind| kind.around(body)))
+    }
+
+    /// Java does not always undo what a lookaround, an atomic group or a loop captured when it
+    /// backtracks past them.
+    fn distrust_captures(&mut self, from: usize) {
+        self.captures[from..].iter_mut().for_each(|capture| capture.dependable = false);
     }
 
     /// Reads what follows `(?`, unless that is flags.
@@ -199,7 +211,7 @@ impl Parser {
         self.captures.iter().position(|capture| capture.name.as_deref() == Some(name))
     }
 
-    fn quantified(&mut self, atom: Node) -> Parsed {
+    fn quantified(&mut self, atom: Node, first_capture: usize) -> Parsed {
         let (min, max) = match self.scanner.take_if(|c| "?*+{".contains(c)) {
             None => return Ok(atom),
             Some('?') => (0, Some(1)),
@@ -208,8 +220,10 @@ impl Parser {
             Some(_) => self.count().ok_or(Invalid("an illegal repetition"))?,
         };
         let mode = self.scanner.take_if(|c| c == '?' || c == '+');
-        let repeat = Node::Repeat { body: Box::new(atom), min, max, lazy: mode == Some('?') };
-        Ok(if mode == Some('+') { Group::Atomic.around(repeat) } else { repeat })
+        if mode == Some('+') || max != Some(1) {
+            self.distrust_captures(first_capture);
+        }
+        repetition::repeat(atom, min, max, mode)
     }
 
     fn count(&mut self) -> Option<(u32, Option<u32>)> {

@@ -7,6 +7,8 @@ use super::sets::CharSet;
 #[derive(Debug, Clone)]
 pub enum Node {
     Char(CharSet),
+    /// `\R`
+    LineBreak,
     Start,
     End,
     /// `$`: the end, or just before a last line break.
@@ -69,6 +71,7 @@ impl Node {
     pub fn width(&self) -> (u32, Option<u32>) {
         match self {
             Self::Char(_) => (1, Some(1)),
+            Self::LineBreak => (1, Some(2)),
             Self::Start | Self::End | Self::EndOfLastLine { .. } => (0, Some(0)),
             Self::Group(kind, _) if kind.is_lookaround() => (0, Some(0)),
             Self::Group(_, body) => body.width(),
@@ -112,6 +115,7 @@ impl Node {
         let all = |nodes: &[Self]| nodes.iter().map(|node| node.render(alphabet)).collect::<Vec<_>>();
         match self {
             Self::Char(set) => alphabet.reduce(set).render(),
+            Self::LineBreak => anchors::any_line_break().render(alphabet),
             Self::Start => r"\A".into(),
             Self::End => r"\z".into(),
             Self::EndOfLastLine { unix_lines } => anchors::end_of_last_line(*unix_lines).render(alphabet),
@@ -127,6 +131,10 @@ impl Node {
                     Group::NotBehind => "?<!",
                 };
                 format!("({opening}{})", body.render(alphabet))
+            }
+            // The backtracking engine will not repeat what consumes nothing, and once is enough.
+            Self::Repeat { body, min, .. } if body.width().1 == Some(0) => {
+                format!("(?:{}{})", body.render(alphabet), if *min == 0 { "|" } else { "" })
             }
             Self::Repeat { body, min, max, lazy } => {
                 let max = max.map_or(String::new(), |max| max.to_string());

@@ -1,0 +1,213 @@
+//! Jobs of every type, under a seeded run of faults, with two instances.
+//!
+//! `CHAOS_FAULTS` and `CHAOS_SEED` make it a soak test. The seed fixes the rows and the faults;
+//! their timing is the machine's.
+
+use std::collections::HashSet;
+
+use nix::sys::signal::Signal;
+use rand::prelude::*;
+use serde_json::{Value, json};
+use tonic::Code;
+use uuid::Uuid;
+
+use crate::ordering::updates_by_case;
+use crate::support::broker::Reaction;
+use crate::support::process::Running;
+use crate::support::proxy::Proxy;
+use crate::support::support_tool::summary;
+use crate::support::world::World;
+use crate::support::*;
+
+const JOB_TYPES: [&str; 5] =
+    ["SAMPLE", "BULK_REFUSAL", "BULK_INVALID", "BULK_UPDATE_SAMPLE", "BULK_UPDATE_SAMPLE_SENSITIVE"];
+
+struct Planned {
+    id: Uuid,
+    /// Each row's ID, and whether it is valid.
+    rows: Vec<(Uuid, bool)>,
+}
+
+struct Chaos {
+    world: World,
+    proxy: Proxy,
+    random: StdRng,
+    daemons: Vec<Running>,
+    jobs: Vec<Planned>,
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_fault_loses_a_row_or_miscounts_one() {
+    let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
+    let (faults, seed) = (number("CHAOS_FAULTS", 12), number("CHAOS_SEED", 1));
+    println!("{faults} faults, seed {seed}");
+    let world = World::alone().await;
+    let proxy = Proxy::to(world.port()).await;
+    let mut chaos =
+        Chaos { world, proxy, random: StdRng::seed_from_u64(seed), daemons: Vec::new(), jobs: Vec::new() };
+    chaos.daemons = vec![chaos.start(), chaos.start()];
+
+    for round in 0..faults as usize {
+        chaos.add_job(JOB_TYPES[round % JOB_TYPES.len()]).await;
+        chaos.until_progress().await;
+        chaos.inflict().await;
+    }
+    until("every job to finish", async || {
+        chaos.press_process().await;
+        chaos.world.tool.count("job where job_status <> 'PROCESSED'").await == 0
+    })
+    .await;
+    chaos.verify().await;
+}
+
+impl Chaos {
+    fn start(&self) -> Running {
+        self.world.daemon_with(&[
+            ("SPRING_DATASOURCE_URL", &self.world.url(self.proxy.port)),
+            ("QUEUECONFIG_PUBLISHTIMEOUT", "2"),
+            ("JOB_PROCESSOR_DATABASE_TIMEOUT_SECONDS", "2"),
+            ("JOB_PROCESSOR_ENGINE_LEASE_SECONDS", "2"),
+            ("JOB_PROCESSOR_ENGINE_CHUNK_ROWS", "20"),
+        ])
+    }
+
+    async fn add_job(&mut self, job_type: &str) {
+        let (tool, random) = (&self.world.tool, &mut self.random);
+        let cases = tool.cases(self.world.exercise, 300).await;
+        let valid: Vec<bool> =
+            (0..random.random_range(500..1_500)).map(|_| random.random_ratio(9, 10)).collect();
+        let row = |(line, &valid): (usize, &bool)| {
+            let case = if valid { *cases.choose(random).unwrap() } else { Uuid::nil() };
+            match job_type {
+                "SAMPLE" => with(sample_row(line), "town", if valid { "Bala" } else { "" }),
+                "BULK_REFUSAL" => json!({ "caseId": case, "refusalType": "HARD_REFUSAL" }),
+                "BULK_INVALID" => invalidation(case),
+                "BULK_UPDATE_SAMPLE" => update(case, "ref", line),
+                _ => update(case, "phone", "07700900123"),
+            }
+        };
+        let rows: Vec<Value> = valid.iter().enumerate().map(row).collect();
+        let id = tool.upload(self.world.exercise, job_type, &rows).await;
+        self.jobs.push(Planned { id, rows: tool.row_ids(id).await.into_iter().zip(valid).collect() });
+        tool.set(id, "job_status = 'VALIDATION_IN_PROGRESS'").await;
+    }
+
+    async fn press_process(&self) {
+        let validated = "job_status in ('VALIDATED_OK', 'VALIDATED_WITH_ERRORS')";
+        self.world
+            .tool
+            .sql(format!("update job set job_status = 'PROCESSING_IN_PROGRESS' where {validated}"))
+            .await;
+    }
+
+    /// Lets a random amount of work happen, so that the next fault strikes in the middle of some.
+    async fn until_progress(&mut self) {
+        let amount = self.random.random_range(1..2_500);
+        let state = async || {
+            let sums = "select sum(validating_row_number + processing_row_number) as done,
+                            bool_and(job_status = 'PROCESSED') as idle from job";
+            let state = self.world.tool.select(sums).await.remove(0);
+            (state["done"].as_u64().unwrap(), state["idle"] == true)
+        };
+        let goal = state().await.0 + amount;
+        until("progress", async || {
+            self.press_process().await;
+            let (done, idle) = state().await;
+            done >= goal || idle
+        })
+        .await;
+    }
+
+    async fn leader(&self) -> usize {
+        found("a leader", async || {
+            let flags = [self.daemons[0].metric("leader").await, self.daemons[1].metric("leader").await];
+            flags.iter().position(|&flag| flag == 1.0)
+        })
+        .await
+    }
+
+    async fn inflict(&mut self) {
+        let leader = self.leader().await;
+        let lost = self.daemons[leader].logged("Lost the lock").len();
+        let until_deposed = async || {
+            until("the lock to be lost", async || self.daemons[leader].logged("Lost the lock").len() > lost)
+                .await
+        };
+        match self.random.random_range(0..8) {
+            0 => {
+                self.daemons.remove(leader).kill().await;
+                self.daemons.push(self.start());
+            }
+            1 => {
+                self.daemons[leader].signal(Signal::SIGTERM);
+                assert_eq!(self.daemons.remove(leader).exit_code().await, Some(0));
+                self.daemons.push(self.start());
+            }
+            2 => {
+                self.daemons[leader].signal(Signal::SIGSTOP);
+                self.daemons[1 - leader].until_metric("leader", |flag| flag == 1.0).await;
+                self.daemons[leader].signal(Signal::SIGCONT);
+                until_deposed().await;
+            }
+            3 => {
+                let mut server = self.world.server.lock().unwrap();
+                server.crash();
+                server.start().unwrap();
+            }
+            fault @ (4 | 5) => {
+                if fault == 4 {
+                    self.proxy.freeze()
+                } else {
+                    self.proxy.cut()
+                }
+                until_deposed().await;
+                self.proxy.restore();
+            }
+            _ => {
+                let bad = [
+                    Reaction::Fail(Code::Unavailable),
+                    Reaction::AcceptThenFail(Code::Internal),
+                    Reaction::AcceptThenStall,
+                ];
+                let left = std::sync::Mutex::new(Vec::from_iter(
+                    (0..3).map(|_| *bad.choose(&mut self.random).unwrap()),
+                ));
+                self.world.broker.script(move |_| left.lock().unwrap().pop().unwrap_or(Reaction::Accept));
+            }
+        }
+    }
+
+    async fn verify(&self) {
+        let events = self.world.broker.events("");
+        let header =
+            |event: &Value, name: &str| event["header"][name].as_str().unwrap().parse::<Uuid>().unwrap();
+        let sent: HashSet<_> =
+            events.iter().map(|event| (header(event, "correlationId"), header(event, "messageId"))).collect();
+        let message_id = |row: Uuid| Uuid::from_u128(row.as_u128() ^ 0x6a6f622d_7072_0f63_2573_736f722d6964);
+
+        let mut expected = HashSet::new();
+        for Planned { id, rows } in &self.jobs {
+            let those = |wanted| Vec::from_iter(rows.iter().filter(|row| row.1 == wanted).map(|row| row.0));
+            let (valid, rejected) = (those(true), those(false));
+            assert_eq!(
+                self.world.tool.summary(*id).await,
+                summary("PROCESSED", rows.len(), rejected.len(), valid.len())
+            );
+            assert_eq!(self.world.tool.row_ids(*id).await, rejected);
+            expected.extend(valid.into_iter().map(|row| (*id, message_id(row))));
+        }
+        assert!(
+            sent == expected,
+            "{} events are missing or unwanted",
+            sent.symmetric_difference(&expected).count()
+        );
+        assert_eq!(self.world.tool.count("job_row where job_row_status <> 'VALIDATED_ERROR'").await, 0);
+
+        // A send that was under way when its instance froze can land late, so first arrivals are judged.
+        let mut seen = HashSet::new();
+        let mut updates = self.world.broker.events("event_update-sample");
+        updates.retain(|event| seen.insert(header(event, "messageId")));
+        assert!(updates_by_case(&updates).values().all(|values| values.is_sorted()));
+        println!("{} events for {} valid rows", events.len(), expected.len());
+    }
+}

@@ -1,0 +1,102 @@
+//! `check`, which needs no database.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::support::process::{Finished, finish, job_processor};
+use crate::support::*;
+
+pub const HEADER: &str = "ref,town,notes,phone\n";
+
+async fn check(content: &str, options: &[&str]) -> (Finished, TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("rules.json"), format!("\u{feff}{}", survey_rules())).unwrap();
+    fs::write(folder.path().join("in.csv"), content).unwrap();
+    (
+        finish(job_processor(folder.path()).args(["check", "in.csv", "--rules", "rules.json"]).args(options))
+            .await,
+        folder,
+    )
+}
+
+#[tokio::test]
+async fn failures_are_counted_by_column_and_rule_with_their_first_lines() {
+    let rows =
+        (1..=5_000).map(|n| format!("{n},{},\"a\nb\",07700900123\n", if n % 700 == 0 { "" } else { "Bala" }));
+    let file = format!("{HEADER}{}x,Bala,,07700900123", String::from_iter(rows));
+    let failures = json!([
+        { "column": "ref", "rule": "Numeric", "count": 1, "first_lines": [10_002] },
+        { "column": "town", "rule": "Mandatory", "count": 7, "first_lines": [1400, 2800, 4200, 5600, 7000] },
+    ]);
+    let expected = json!({ "rows": 5_001, "valid": 4_993, "rejected": 8, "failures": failures, "case_existence_checked": false });
+    assert_eq!(check(&file, &["--json"]).await.0.exits(1).json(), expected);
+    check(&file, &[])
+        .await
+        .0
+        .exits(1)
+        .says("Checked 5,001 rows: 8 rejected.")
+        .says("town    Mandatory  7      1400, 2800");
+    check("1:Bala::07700900123", &["--no-header", "--separator", ":"]).await.0.exits(0);
+}
+
+#[tokio::test]
+async fn a_bulk_file_is_checked_without_its_cases() {
+    let file = "caseId,fieldToUpdate,newValue\n1-1-1-1-1,town,Bala\nnonsense,town,Bala\n1-1-1-1-1,phone,\n";
+    let (report, _) = check(file, &["--type", "bulk_update_sample"]).await;
+    report.exits(1).says("3 rows: 2 rejected").says("Case existence was not checked");
+}
+
+#[tokio::test]
+async fn the_error_file_is_private_and_runs_no_formula() {
+    let (report, folder) =
+        check(&format!("{HEADER}\n1,Bala,,07700900123\n-2,=A1,\"a,b\",+44 7700\n"), &["--errors", "out.csv"])
+            .await;
+    report.exits(1);
+    let path = folder.path().join("out.csv");
+    let reasons = [
+        failure("ref", "-2", "Contains non digit characters"),
+        failure("phone", "+44 7700", r"Value does not match regex expression: 07\d{9}"),
+    ];
+    let expected = format!(
+        "\u{feff}ref,town,notes,phone,Error row,Error line,Error reasons\n-2,'=A1,\"a,b\",'+44 7700,2,4,\"{}\"\n",
+        reasons.join(", ")
+    );
+    assert_eq!(fs::read_to_string(&path).unwrap(), expected);
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[tokio::test]
+async fn an_unusable_file_exits_2_and_leaves_no_error_file_and_no_raw_control_character() {
+    let (report, folder) = check(&format!("{HEADER}x,,,\n1,Bala\n"), &["--errors", "out.csv"]).await;
+    report.exits(2).says("in.csv: line 3: the row has 2 cells");
+    assert_eq!(folder.path().read_dir().unwrap().count(), 2);
+
+    check(HEADER, &["--errors", "./in.csv"]).await.0.exits(2).says("would overwrite");
+    let (report, _) = check("ref,town,notes,\x1b[2J\u{9b}phone\n", &[]).await;
+    report.exits(2).says(r"unknown column '\u001b[2J\u009bphone'");
+}
+
+#[tokio::test]
+async fn unusable_rules_exit_2() {
+    let (_, folder) = check(HEADER, &[]).await;
+    for (rules, message) in
+        [("[{", "rules.json: not valid JSON"), ("{}", "Survey rules unusable: they are not a list")]
+    {
+        fs::write(folder.path().join("rules.json"), rules).unwrap();
+        finish(job_processor(folder.path()).args(["check", "in.csv", "--rules", "rules.json"]))
+            .await
+            .exits(2)
+            .says(message);
+    }
+}
+
+#[tokio::test]
+async fn completions_know_the_commands() {
+    finish(job_processor(&std::env::temp_dir()).args(["completions", "bash"]))
+        .await
+        .exits(0)
+        .says("--collection-exercise");
+}

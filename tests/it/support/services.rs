@@ -1,0 +1,102 @@
+//! Other people's real servers. Where one is not installed its tests are skipped, loudly; in CI
+//! that is a failure.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use google_cloud_auth::credentials::anonymous;
+use google_cloud_pubsub::client::Subscriber;
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use super::process::Running;
+use super::{PATIENCE, free_port, until};
+
+fn installed(what: &str, path: Option<PathBuf>) -> Option<PathBuf> {
+    if path.is_none() {
+        assert!(std::env::var_os("CI").is_none(), "{what} is not installed, and CI may not skip its tests");
+        // Past the test harness, which would hide it.
+        let notice = format!("\n*** SKIPPED: this test needs {what}, which is not installed ***\n");
+        std::io::stderr().write_all(notice.as_bytes()).unwrap();
+    }
+    path
+}
+
+async fn serve(command: &mut Command, ready: String) -> Running {
+    let running = Running::start(command.kill_on_drop(true));
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    until(&ready, async || client.get(&ready).send().await.is_ok_and(|answer| answer.status().is_success()))
+        .await;
+    running
+}
+
+/// Google's Pub/Sub emulator.
+pub struct Emulator {
+    pub host: String,
+    _running: Running,
+}
+
+impl Emulator {
+    pub async fn start() -> Option<Self> {
+        let sdks = ["/usr/lib/google-cloud-sdk", "/opt/homebrew/share/google-cloud-sdk"];
+        let files = sdks
+            .iter()
+            .flat_map(|sdk| Path::new(sdk).join("platform/pubsub-emulator/lib").read_dir())
+            .flatten();
+        let found = files
+            .flatten()
+            .map(|file| file.path())
+            .find(|path| path.extension().is_some_and(|kind| kind == "jar"));
+        let jar = installed(
+            "Google's Pub/Sub emulator",
+            std::env::var_os("PUBSUB_EMULATOR_JAR").map(Into::into).or(found),
+        )?;
+        let (port, mut java) = (free_port(), Command::new("java"));
+        java.arg("-jar").arg(jar).args(["--host=127.0.0.1", &format!("--port={port}")]);
+        Some(Self {
+            host: format!("127.0.0.1:{port}"),
+            _running: serve(&mut java, format!("http://127.0.0.1:{port}/")).await,
+        })
+    }
+
+    /// Takes so many events out of a subscription.
+    pub async fn receive(&self, subscription: &str, count: usize, mut visit: impl FnMut(Value)) {
+        let client = Subscriber::builder().with_endpoint(format!("http://{}", self.host));
+        let client = client.with_credentials(anonymous::Builder::new().build()).build().await.unwrap();
+        let mut stream = client.subscribe(subscription).build();
+        for _ in 0..count {
+            let (message, handler) =
+                tokio::time::timeout(PATIENCE, stream.next()).await.unwrap().unwrap().unwrap();
+            visit(serde_json::from_slice(&message.data).unwrap());
+            handler.ack();
+        }
+    }
+}
+
+/// MinIO, with the bucket `warehouse`.
+pub struct S3 {
+    pub port: u16,
+    _running: Running,
+    pub data: TempDir,
+}
+
+impl S3 {
+    pub const KEY: &str = "test-key";
+    pub const SECRET: &str = "test-secret";
+
+    pub async fn start() -> Option<Self> {
+        let path = std::env::var_os("PATH").unwrap();
+        let program =
+            std::env::split_paths(&path).map(|folder| folder.join("minio")).find(|program| program.exists());
+        let (mut minio, port, data) =
+            (Command::new(installed("minio", program)?), free_port(), tempfile::tempdir().unwrap());
+        std::fs::create_dir(data.path().join("warehouse")).unwrap();
+        minio.arg("server").arg(data.path()).args(["--quiet", "--address", &format!("127.0.0.1:{port}")]);
+        minio.arg("--certs-dir").arg(data.path().join(".certs"));
+        minio.envs([("MINIO_ROOT_USER", Self::KEY), ("MINIO_ROOT_PASSWORD", Self::SECRET)]);
+        minio.envs([("MINIO_UPDATE", "off"), ("MINIO_BROWSER", "off")]);
+        let running = serve(&mut minio, format!("http://127.0.0.1:{port}/minio/health/cluster")).await;
+        Some(Self { port, _running: running, data })
+    }
+}
