@@ -90,10 +90,12 @@ async fn events_can_be_read_back_from_googles_emulator() {
     let is_refusal = |event: Value| assert_eq!(event["payload"]["refusal"]["type"], "HARD_REFUSAL");
     emulator.receive("projects/demo/subscriptions/event_refusal", 1, is_refusal).await;
 
+    emulator.create("demo", "renamed").await;
     let mut doctor = job_processor(folder.path());
     doctor
         .arg("doctor")
         .envs([("PUBSUB_EMULATOR_HOST", &*emulator.host), ("JOB_PROCESSOR_PUBSUB_PROJECT", "demo")]);
-    let report = finish(doctor.env("QUEUECONFIG_REFUSAL_EVENT_TOPIC", "absent")).await.exits(1);
-    report.says("may publish to projects/demo/topics/event_new-case").says("absent: NOT_FOUND");
+    doctor.env("QUEUECONFIG_NEW_CASE_TOPIC", "renamed");
+let report = finish(doctor.env("QUEUECONFIG_REFUSAL_EVENT_TOPIC", "absent")).await.exits(1);
+    report.says("may publish to projects/demo/topics/renamed").says("absent: NOT_FOUND");
 }

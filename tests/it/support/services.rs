@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use google_cloud_auth::credentials::anonymous;
 use google_cloud_pubsub::client::Subscriber;
+use job_processor::publish::topics;
+use job_processor::settings::Sources;
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::process::Command;
@@ -58,6 +60,13 @@ impl Emulator {
             host: format!("127.0.0.1:{port}"),
             _running: serve(&mut java, format!("http://127.0.0.1:{port}/")).await,
         })
+    }
+
+    /// Creates a topic, and a subscription of the same name.
+    pub async fn create(&self, project: &str, topic: &str) {
+        let variables = [("PUBSUB_EMULATOR_HOST", &*self.host), ("JOB_PROCESSOR_PUBSUB_PROJECT", project)];
+        let sources = Sources::defaults().with_variables(variables.map(|(name, value)| (name.into(), value.into())));
+        topics::create(&sources.unwrap().pubsub().unwrap(), &format!("projects/{project}/topics/{topic}")).await.unwrap();
     }
 
     /// Takes so many events out of a subscription.

@@ -1,0 +1,12 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - base
+# Optional parts. `alerts` needs the Prometheus Operator.
+# components:
+#   - alerts
+#   - export
+images:
+  - name: job-processor
+    newName: registry.example.com/job-processor
+    newTag: 0.1.0
