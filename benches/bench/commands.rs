@@ -54,7 +54,9 @@ async fn psql(world: &World, commands: &[&str]) -> Duration {
         psql.env("PGPASSWORD", &server.password).env("PGPORT", server.port.to_string());
         psql
     };
-    psql.current_dir(world.folder.path()).env("PGOPTIONS", "-c search_path=casev3").env("PGCLIENTENCODING", "UTF8");
+    psql.current_dir(world.folder.path())
+        .env("PGOPTIONS", "-c search_path=casev3")
+        .env("PGCLIENTENCODING", "UTF8");
     psql.args(["-X", "-v", "ON_ERROR_STOP=1", "-h", "127.0.0.1", "-U", "postgres", &world.name]);
     let began = Instant::now();
     finish(psql.args(commands.iter().flat_map(|command| ["-c", command]))).await.exits(0);
@@ -69,9 +71,16 @@ async fn write_file(world: &World, workload: &Workload, rows: usize) {
 /// The baseline only parses the file, into a temporary table.
 async fn check(world: &World, name: &str, workload: &Workload, rows: usize) {
     write_file(world, workload, rows).await;
-    let timing = ours(world, &["check", "in.csv", "--rules", "rules.json", "--errors", "errors.csv"], 1).await;
+    let timing =
+        ours(world, &["check", "in.csv", "--rules", "rules.json", "--errors", "errors.csv"], 1).await;
     let table = format!("create temporary table lines as {}", workload.lines(0));
-    report(name, rows, timing, psql(world, &[&table, r"\copy lines from in.csv csv header"]).await, "with --errors");
+    report(
+        name,
+        rows,
+        timing,
+        psql(world, &[&table, r"\copy lines from in.csv csv header"]).await,
+        "with --errors",
+    );
 }
 
 /// The baseline copies the rows that `load` made into the same table, emptied.
@@ -80,7 +89,8 @@ async fn load(world: &World, name: &str, workload: &Workload, rows: usize) {
     workload.stage(world, 0, 0).await;
     world.tool.sql("checkpoint").await;
     let exercise = world.exercise.to_string();
-    let timing = ours(world, &["load", "in.csv", "--user", "bench", "--collection-exercise", &exercise], 0).await;
+    let timing =
+        ours(world, &["load", "in.csv", "--user", "bench", "--collection-exercise", &exercise], 0).await;
     assert_eq!(world.tool.count("job_row").await, rows);
     psql(world, &[r"\copy job_row to finished.tsv", "truncate job_row", "checkpoint"]).await;
     report(name, rows, timing, psql(world, &[r"\copy job_row from finished.tsv"]).await, "");
@@ -95,7 +105,13 @@ async fn errors(world: &World, rows: usize) {
         "select original_row_line_number, row_data, convert_from(validation_error_descriptions, 'UTF8') from job_row \
          where job_id = '{job}' and job_row_status = 'VALIDATED_ERROR' order by 1"
     );
-    report("jobs errors", rows, timing, psql(world, &[&format!(r"\copy ({rejected}) to baseline.csv csv")]).await, "");
+    report(
+        "jobs errors",
+        rows,
+        timing,
+        psql(world, &[&format!(r"\copy ({rejected}) to baseline.csv csv")]).await,
+        "",
+    );
 }
 
 async fn export(world: &World, rows: usize) {
@@ -105,9 +121,12 @@ async fn export(world: &World, rows: usize) {
         ("export", "id, job_row_status, original_row_line_number, job_id", &[][..]),
         ("export: personal data", "*", &["--include-personal-data"]),
     ] {
-        let timing = ours(world, &[&["export", "--to", "out", "--table", "job_row"], options].concat(), 0).await;
+        let timing =
+            ours(world, &[&["export", "--to", "out", "--table", "job_row"], options].concat(), 0).await;
         std::fs::remove_dir_all(world.folder.path().join("out")).unwrap();
-        let copy = format!(r"\copy (select row_to_json(r) from (select {columns} from job_row) r) to baseline.jsonl");
+        let copy = format!(
+            r"\copy (select row_to_json(r) from (select {columns} from job_row) r) to baseline.jsonl"
+        );
         let baseline = psql(world, &[&copy]).await;
         let note = format!("{:.2} times as fast", baseline.div_duration_f64(timing.time));
         report(name, rows, timing, baseline, &note);

@@ -77,7 +77,12 @@ async fn compare(bench: &Bench, name: &str, workload: &Workload, rows: usize, se
     report(&name, rows, ours, baseline.await, &note);
 }
 
-async fn prepare(world: &World, workload: &Workload, rows: usize, setting: Setting) -> Option<Transaction<'static, Postgres>> {
+async fn prepare(
+    world: &World,
+    workload: &Workload,
+    rows: usize,
+    setting: Setting,
+) -> Option<Transaction<'static, Postgres>> {
     let (tool, jobs) = (&world.tool, if setting == Setting::SixtyJobs { 60 } else { 1 });
     if matches!(setting, Setting::StaleStatistics | Setting::Bloated) {
         tool.sql("alter table job_row set (autovacuum_enabled = false)").await;
@@ -108,15 +113,23 @@ async fn plain_sql(world: &World) -> Duration {
     let mut db = world.tool.0.acquire().await.unwrap();
     sqlx::raw_sql("set max_parallel_workers_per_gather = 0; set jit = off").execute(&mut *db).await.unwrap();
     let (read, began) = ("select sum(octet_length(row_data::text)) from job_row", Instant::now());
-    for statement in [read, "update job_row set job_row_status = 'VALIDATED_OK'", read, "delete from job_row"] {
+    for statement in [read, "update job_row set job_row_status = 'VALIDATED_OK'", read, "delete from job_row"]
+    {
         sqlx::raw_sql(statement).execute(&mut *db).await.unwrap();
     }
     began.elapsed()
 }
 
-async fn daemon(world: &World, workload: &Workload, rows: usize, emulator: Option<&Emulator>) -> (Timing, String) {
+async fn daemon(
+    world: &World,
+    workload: &Workload,
+    rows: usize,
+    emulator: Option<&Emulator>,
+) -> (Timing, String) {
     let mut command = world.command(&[]);
-    command.env_remove("JOB_PROCESSOR_ENGINE_POLL_INTERVAL_MS").env_remove("JOB_PROCESSOR_ENGINE_MAX_BACKOFF_SECONDS");
+    command
+        .env_remove("JOB_PROCESSOR_ENGINE_POLL_INTERVAL_MS")
+        .env_remove("JOB_PROCESSOR_ENGINE_MAX_BACKOFF_SECONDS");
     if let Some(emulator) = emulator {
         command.env("SPRING_CLOUD_GCP_PUBSUB_EMULATOR_HOST", &emulator.host);
         emulator.create(PROJECT, "event_new-case").await;
@@ -132,18 +145,24 @@ async fn daemon(world: &World, workload: &Workload, rows: usize, emulator: Optio
         }
         began.elapsed()
     };
-    let (validation, publishing) = (phase("VALIDATION_IN_PROGRESS").await, phase("PROCESSING_IN_PROGRESS").await);
+    let (validation, publishing) =
+        (phase("VALIDATION_IN_PROGRESS").await, phase("PROCESSING_IN_PROGRESS").await);
 
     let jobs = world.tool.count("job where job_status = 'PROCESSED'").await;
     let rejected = rows / jobs / workload.bad_every * jobs;
     assert_eq!(world.tool.count("job_row").await, rejected);
-    let mut note = format!("validate {:.2} s, publish {:.2} s", validation.as_secs_f64(), publishing.as_secs_f64());
+    let mut note =
+        format!("validate {:.2} s, publish {:.2} s", validation.as_secs_f64(), publishing.as_secs_f64());
     match emulator {
         None => assert_eq!(world.broker.counts().accepted, rows - rejected),
         Some(emulator) => {
             let mut distinct = std::collections::HashSet::new();
             let subscription = format!("projects/{PROJECT}/subscriptions/event_new-case");
-            emulator.receive(&subscription, rows - rejected, |event| _ = distinct.insert(event["header"]["messageId"].to_string())).await;
+            emulator
+                .receive(&subscription, rows - rejected, |event| {
+                    _ = distinct.insert(event["header"]["messageId"].to_string())
+                })
+                .await;
             note += &format!("; {} distinct events read back", distinct.len());
         }
     }

@@ -4,7 +4,7 @@ use anyhow::{Context, ensure};
 use serde_json::json;
 
 use super::Exit;
-use super::file_options::{FileOptions, TypeOption, read_rules};
+use super::file_options::{FileOptions, TypeOption, note_titles, read_rules};
 use super::terminal::{self, Bar, rows};
 use crate::files::check::{Summary, check};
 use crate::files::{Output, Reader};
@@ -35,6 +35,8 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
     let in_file = || args.file.display().to_string();
     let reader = Reader::open(&args.file, job_type.columns(&rules)?, &args.options.dialect(None))
         .with_context(in_file)?;
+
+    note_titles(reader.title_lines());
 
     let mut errors = None;
     if let Some(path) = &args.errors {

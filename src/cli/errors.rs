@@ -1,6 +1,6 @@
 //! `jobs errors`
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::ops::ControlFlow;
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use anyhow::Context;
 use serde_json::{Map, Value, json};
 
 use super::Exit;
-use super::terminal::{self, printable, rows};
+use super::terminal::{Printable, rows};
 use crate::domain::{Columns, Job, Phase};
 use crate::error::Error;
 use crate::files::Output;
@@ -16,8 +16,6 @@ use crate::files::error_file::{BYTE_ORDER_MARK, Lines};
 use crate::job_types::JobTypeHelper;
 use crate::store::leftovers::{self, RejectedRow};
 use crate::store::{Connection, surveys};
-
-const FLUSH_BYTES: usize = 128 << 10;
 
 pub async fn run(db: &mut Connection, job: &Job, path: Option<&Path>, json: bool) -> anyhow::Result<Exit> {
     let job_type = JobTypeHelper::get(&job.job_type).ok_or(Error::UnknownJobType(job.job_type.clone()))?;
@@ -29,35 +27,24 @@ pub async fn run(db: &mut Connection, job: &Job, path: Option<&Path>, json: bool
     }
 
     let mut file = path.map(Output::create).transpose().context("cannot write the output")?;
-    if let (Some(output), false) = (&mut file, json) {
-        output.file.write_all(BYTE_ORDER_MARK)?;
-    }
-    let to_terminal = io::stdout().is_terminal();
-    let mut write = |bytes: &[u8]| match &mut file {
-        Some(output) => output.file.write_all(bytes).map(|()| true),
-        None if to_terminal => {
-            let lines = String::from_utf8_lossy(bytes);
-            terminal::write(
-                String::from_iter(lines.split_terminator('\n').map(|line| printable(line) + "\n")).as_bytes(),
-            )
-        }
-        None => terminal::write(bytes),
+    let out: Box<dyn Write> = match &mut file {
+        Some(Output { file, .. }) if json => Box::new(file),
+        Some(Output { file, .. }) => file.write_all(BYTE_ORDER_MARK).map(|()| Box::new(file))?,
+        None if io::stdout().is_terminal() => Box::new(Printable::default()),
+        None => Box::new(io::stdout()),
     };
-
-    let mut pending =
-        Pending { lines: Lines::default(), bytes: if json { Vec::new() } else { Lines::header(&columns) } };
-    let (mut count, mut written) = (0, Ok(true));
-    leftovers::rejected(db, job.id, |row| {
-        count += 1;
-        pending.add(&row, &columns, json);
-        if pending.bytes.len() + pending.lines.bytes_so_far() >= FLUSH_BYTES {
-            written = write(&pending.take());
-        }
-        if matches!(written, Ok(true)) { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-    })
-    .await?;
-    written?;
-    write(&pending.take())?;
+    let count = match write(
+        db,
+        job,
+        &columns,
+        Report::new(BufWriter::with_capacity(128 << 10, out), &columns, json)?,
+    )
+    .await?
+    {
+        // `| head` is no error.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(Exit::Clean),
+        written => written?,
+    };
     if let Some(output) = file {
         output.finish()?;
         note!("Wrote {}.", rows(count));
@@ -65,27 +52,51 @@ pub async fn run(db: &mut Connection, job: &Job, path: Option<&Path>, json: bool
     Ok(Exit::Clean)
 }
 
-/// Output that is not yet written: plain bytes, then lines of CSV.
-struct Pending {
-    bytes: Vec<u8>,
-    lines: Lines,
+/// The outer error is the database's, and the inner one the output's.
+async fn write(
+    db: &mut Connection,
+    job: &Job,
+    columns: &Columns,
+    mut report: Report<impl Write>,
+) -> Result<io::Result<u64>, Error> {
+    let (mut count, mut written) = (0, Ok(()));
+    leftovers::rejected(db, job.id, |row| {
+        count += 1;
+        written = report.add(&row, columns);
+        if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    })
+    .await?;
+    Ok(written.and_then(|()| report.finish()).map(|()| count))
 }
 
-impl Pending {
-    fn add(&mut self, row: &RejectedRow, columns: &Columns, json: bool) {
-        let (read, reasons) = (columns.read(row.row_data).ok(), String::from_utf8_lossy(row.reasons));
-        let cells = (0..columns.names().len()).map(|slot| read.as_ref()?.get(slot));
-        if json {
-            let cells: Map<_, _> = columns.names().iter().cloned().zip(cells.map(Value::from)).collect();
-            self.bytes.extend(
-                format!("{}\n", json!({ "row": row.number, "cells": cells, "reasons": reasons })).bytes(),
-            );
-        } else {
-            self.lines.add(cells.map(Option::unwrap_or_default), row.number.into(), None, &reasons);
+enum Report<W: Write> {
+    Csv(Box<Lines<W>>),
+    JsonLines(W),
+}
+
+impl<W: Write> Report<W> {
+    fn new(out: W, columns: &Columns, json: bool) -> io::Result<Self> {
+        Ok(if json { Self::JsonLines(out) } else { Self::Csv(Box::new(Lines::with_header(out, columns)?)) })
+    }
+
+    fn add(&mut self, row: &RejectedRow, columns: &Columns) -> io::Result<()> {
+        let (read, reasons) = (columns.salvage(row.row_data), String::from_utf8_lossy(row.reasons));
+        let cells = (0..columns.names().len()).map(|slot| read.get(slot));
+        match self {
+            Self::Csv(lines) => {
+                lines.add(cells.map(Option::unwrap_or_default), row.number.into(), None, &reasons)
+            }
+            Self::JsonLines(out) => {
+                let cells: Map<_, _> = columns.names().iter().cloned().zip(cells.map(Value::from)).collect();
+                writeln!(out, "{}", json!({ "row": row.number, "cells": cells, "reasons": reasons }))
+            }
         }
     }
 
-    fn take(&mut self) -> Vec<u8> {
-        [std::mem::take(&mut self.bytes), std::mem::take(&mut self.lines).into_bytes()].concat()
+    fn finish(self) -> io::Result<()> {
+        match self {
+            Self::Csv(lines) => lines.finish()?.flush(),
+            Self::JsonLines(mut out) => out.flush(),
+        }
     }
 }

@@ -42,6 +42,13 @@ impl FileOptions {
     }
 }
 
+/// Nothing is skipped in silence, in case it was data after all.
+pub fn note_titles(lines: &[u64]) {
+    if !lines.is_empty() {
+        note!("Skipped as titles above the header: lines {lines:?}.");
+    }
+}
+
 pub fn read_rules(path: &Path) -> anyhow::Result<SurveyRules> {
     let read = || anyhow::Ok(SurveyRules(serde_json::from_str(&read_text(path)?).context("not valid JSON")?));
     read().with_context(|| path.display().to_string())

@@ -7,6 +7,7 @@ use super::terminal::{self, Bar, rows};
 use super::{Exit, errors, file_options, follow};
 use crate::domain::{Job, JobStatus};
 use crate::store::jobs::{self, Along};
+use crate::store::staging::{self, Fingerprint};
 use crate::store::{Connection, Connector, Pool, leftovers};
 use crate::validation::UnusableRules;
 
@@ -140,6 +141,11 @@ async fn retry(db: &mut Connection, id: Uuid) -> anyhow::Result<Job> {
         job.fatal_error_description.is_some_and(|cause| cause.starts_with(UnusableRules::PREFIX.trim_end())),
         "job {id} failed while it was staged, so its rows may be incomplete; load the file again"
     );
+    let content =
+        Fingerprint { exercise: job.collection_exercise_id, job_type: &job.job_type, file_id: job.file_id };
+    if let Some((twin, status)) = staging::twins(db, &content).await?.iter().find(|(twin, _)| *twin != id) {
+        bail!("job {twin} ({status}) has the same rows, so retrying job {id} could send them twice");
+    }
     let retried =
         jobs::transition(db, id, &[FAILED], JobStatus::ValidationInProgress, Along::FatalError(None)).await?;
     retried.with_context(|| format!("job {id} was cancelled or has just changed, so it cannot be retried"))

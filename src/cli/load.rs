@@ -8,7 +8,7 @@ use super::terminal::Bar;
 use super::{Exit, follow, jobs};
 use crate::domain::JobStatus;
 use crate::files::load::Load;
-use crate::store::{Connector, Pool, surveys};
+use crate::store::{Connection, Connector, Pool, surveys};
 
 #[derive(clap::Args)]
 #[command(
@@ -78,7 +78,10 @@ pub async fn run(args: Args, connector: &Connector) -> anyhow::Result<Exit> {
     Ok(follow::exit(&job))
 }
 
-pub async fn stage(load: &Load<'_>, db: crate::store::Connection) -> anyhow::Result<Uuid> {
+pub async fn stage(load: &Load<'_>, db: Connection) -> anyhow::Result<Uuid> {
     let bar = Bar::new("Staging");
-    load.run(db, |done, total| bar.update(done, total)).await
+    let (id, titles) = load.run(db, |done, total| bar.update(done, total)).await?;
+    drop(bar);
+    file_options::note_titles(&titles);
+    Ok(id)
 }

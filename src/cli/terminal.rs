@@ -45,6 +45,26 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
+/// Standard output, made [`printable`] line by line.
+#[derive(Default)]
+pub struct Printable(Vec<u8>);
+
+impl Write for Printable {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        for &byte in bytes {
+            match byte {
+                b'\n' => say(&String::from_utf8_lossy(&std::mem::take(&mut self.0)))?,
+                _ => self.0.push(byte),
+            }
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 pub fn json(value: &impl Serialize) -> io::Result<()> {
     serde_json::to_string_pretty(value)?.lines().try_for_each(say)
 }

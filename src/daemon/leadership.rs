@@ -68,6 +68,12 @@ impl<'a> Candidate<'a> {
         }
     }
 
+    /// A pause after a term, so that a lock which cannot be held is not taken again in a tight loop.
+    pub async fn rest(&self) {
+        self.heartbeat.promise(self.beat);
+        sleep(self.beat).await;
+    }
+
     /// Returns what waiting cannot mend. A missing right is logged, and holds up only what needs it.
     async fn check_schema(&mut self) -> Result<Vec<String>> {
         let (connector, mut unfit) = (&self.daemon.connector, Vec::new());

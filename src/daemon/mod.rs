@@ -93,6 +93,7 @@ impl Daemon {
                 () = engine.run(&self.health, stop) => {}
             }
             self.metrics.leader.set(0);
+            stop.run_until_cancelled(candidate.rest()).await;
         }
         Ok(())
     }

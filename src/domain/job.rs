@@ -11,6 +11,7 @@ pub struct Job {
     pub collection_exercise_id: Uuid,
     pub job_type: String,
     pub job_status: JobStatus,
+    pub file_id: Uuid,
     pub file_name: String,
     pub staging_row_number: u64,
     pub validating_row_number: u64,

@@ -2,11 +2,8 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::fmt;
 
-use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
+use super::jsonb_text::{Entries, Value};
 
 /// The most JSON that one row may have. Pub/Sub could not carry a larger one anyway.
 pub const MAX_ROW_BYTES: usize = 10_000_000;
@@ -45,9 +42,34 @@ impl Columns {
 
     /// Reads these columns from a row's `row_data`. Other keys are ignored.
     pub fn read<'a>(&self, row_data: &'a str) -> Result<Row<'a>, UnreadableRow> {
-        serde_json::Deserializer::from_str(row_data)
-            .deserialize_map(RowVisitor(self))
-            .unwrap_or(Err(UnreadableRow::NotAnObject))
+        let (row, fault) = self.scan(row_data);
+        fault.map_or(Ok(row), Err)
+    }
+
+    /// For a report on a rejected row: whatever can be read, with a nested value as its JSON.
+    pub fn salvage<'a>(&self, row_data: &'a str) -> Row<'a> {
+        self.scan(row_data).0
+    }
+
+    fn scan<'a>(&self, row_data: &'a str) -> (Row<'a>, Option<UnreadableRow>) {
+        let (mut cells, mut fault) = (vec![None; self.names.len()], None);
+        let mut expected = self.stored_order.iter().copied().peekable();
+        let mut entries = Entries::of(row_data);
+        for (key, value) in &mut entries {
+            let cell = match value {
+                Value::Null => None,
+                Value::Scalar(text) => Some(text),
+                Value::Nested(json) => {
+                    fault = Some(UnreadableRow::NestedValue);
+                    Some(json.into())
+                }
+            };
+            let slot = expected.next_if(|&slot| self.names[slot] == key);
+            if let Some(slot) = slot.or_else(|| self.slot(&key)) {
+                cells[slot] = cell;
+            }
+        }
+        (Row(cells), if entries.were_whole() { fault } else { Some(UnreadableRow::NotAnObject) })
     }
 }
 
@@ -77,47 +99,6 @@ pub enum UnreadableRow {
     TooLarge,
 }
 
-#[derive(Deserialize)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
-
-struct RowVisitor<'c>(&'c Columns);
-
-impl<'de> Visitor<'de> for RowVisitor<'_> {
-    type Value = Result<Row<'de>, UnreadableRow>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object of cells")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let columns = self.0;
-        let mut cells = vec![None; columns.names.len()];
-        let mut expected = columns.stored_order.iter().copied().peekable();
-        let mut nested = false;
-        // Raw values keep a number's text exactly: `1.50` must not become `1.5`.
-        while let Some((Key(key), value)) = map.next_entry::<Key, &RawValue>()? {
-            let json = value.get();
-            let cell = match json.as_bytes()[0] {
-                b'"' if memchr::memchr(b'\\', json.as_bytes()).is_some() => {
-                    Some(Cow::Owned(serde_json::from_str(json).map_err(serde::de::Error::custom)?))
-                }
-                b'"' => Some(Cow::Borrowed(&json[1..json.len() - 1])),
-                b'n' => None,
-                b'[' | b'{' => {
-                    nested = true;
-                    None
-                }
-                _ => Some(Cow::Borrowed(json)),
-            };
-            let slot = expected.next_if(|&slot| columns.names[slot] == key);
-            if let Some(slot) = slot.or_else(|| columns.slot(&key)) {
-                cells[slot] = cell;
-            }
-        }
-        Ok(if nested { Err(UnreadableRow::NestedValue) } else { Ok(Row(cells)) })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -141,5 +122,6 @@ mod tests {
         for json in [r#"{"a": []}"#, r#"{"other": {}, "a": "x"}"#] {
             assert_eq!(columns.read(json), Err(UnreadableRow::NestedValue));
         }
+        assert_eq!(columns.salvage(r#"{"a": [1, "]"], "b": "x"}"#).get(0), Some(r#"[1, "]"]"#));
     }
 }

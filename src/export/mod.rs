@@ -9,7 +9,7 @@ mod upload;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use bytes::Bytes;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -54,13 +54,17 @@ impl Export {
         stop: &CancellationToken,
         on_table: impl Fn(&str, u64, Arc<TableProgress>),
     ) -> anyhow::Result<Manifest> {
-        let mut keeper = connector.connect().await?;
-        let earlier = match self.incremental {
-            true => destination.last_finished(&self.tables).await?,
-            false => Vec::new(),
+        let begin = async {
+            let mut keeper = connector.connect().await?;
+            let earlier = match self.incremental {
+                true => destination.last_finished(&self.tables).await?,
+                false => Vec::new(),
+            };
+            let run = destination.start_run().await?;
+            let manifest = Manifest::new(run, snapshot::take(&mut keeper, &self.tables).await?);
+            anyhow::Ok((keeper, earlier, manifest))
         };
-        let run = destination.start_run().await?;
-        let mut manifest = Manifest::new(run, snapshot::take(&mut keeper, &self.tables).await?);
+        let (mut keeper, earlier, mut manifest) = unless_stopped(stop, begin).await?;
         let pool = Arc::new(Pool::new(connector.clone(), self.workers));
 
         for &table in &self.tables {
@@ -76,16 +80,13 @@ impl Export {
             let extract = self.extract(
                 Extractor { pool: pool.clone(), reader, batches, progress: progress.clone() },
                 spans,
-                stop,
             );
-            let mut upload = Upload::new(destination, run, &entry.file, self.part_bytes);
-            let written = tokio::select! {
-                written = async {
-                    tokio::try_join!(extract, upload.gather(gathered))?;
-                    upload.finish().await
-                } => written,
-                () = stop.cancelled() => Err(anyhow::anyhow!("interrupted")),
+            let mut upload = Upload::new(destination, manifest.run, &entry.file, self.part_bytes);
+            let write = async {
+                tokio::try_join!(extract, upload.gather(gathered))?;
+                upload.finish().await
             };
+            let written = unless_stopped(stop, write).await;
             if written.is_err() {
                 upload.abort().await;
             }
@@ -93,25 +94,25 @@ impl Export {
             entry.rows = progress.rows.load(Relaxed);
             manifest.tables.push(entry);
         }
-        destination.finish_run(&manifest).await?;
+        unless_stopped(stop, destination.finish_run(&manifest)).await?;
         Ok(manifest)
     }
 
-    async fn extract(
-        &self,
-        extractor: Extractor,
-        spans: Vec<Span>,
-        stop: &CancellationToken,
-    ) -> anyhow::Result<()> {
+    async fn extract(&self, extractor: Extractor, spans: Vec<Span>) -> anyhow::Result<()> {
         let share = Buffer::new(self.buffer_bytes, 1, Default::default()).share();
         let limits = Limits { chunk_rows: BATCH_ROWS, chunks_in_flight: self.workers + 1 };
         let mut pipeline = Pipeline::new(extractor, share, limits);
         pipeline.extend(spans);
-        match pipeline.drain(stop).await {
-            Err(Error::Withdrawn) => bail!("interrupted"),
-            outcome => Ok(outcome?),
-        }
+        // It is stopped by being dropped: nothing that is in flight needs recording.
+        Ok(pipeline.drain(&CancellationToken::new()).await?)
     }
+}
+
+async fn unless_stopped<T>(
+    stop: &CancellationToken,
+    work: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
+    stop.run_until_cancelled(work).await.context("interrupted")?
 }
 
 struct Extractor {

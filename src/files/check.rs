@@ -1,8 +1,9 @@
 //! Validates a file with the daemon's own rules, and no database.
 
-use std::io::Write;
+use std::io::{self, Seek, Write};
 
 use futures_util::TryStreamExt;
+use tempfile::SpooledTempFile;
 
 use super::error_file::{BYTE_ORDER_MARK, Lines};
 use super::reader::Block;
@@ -12,6 +13,8 @@ use crate::job_types::RowValidator;
 use crate::validation::{Cases, Tally, describe};
 
 const LINES_KEPT: usize = 5;
+/// Reasons can be far larger than the block that they are about.
+const LINES_IN_MEMORY_BYTES: usize = 4 << 20;
 
 #[derive(Debug, Default)]
 pub struct Summary {
@@ -42,18 +45,23 @@ pub async fn check(
     on_progress: impl Fn(u64),
 ) -> Result<Summary, FileError> {
     let with_errors = errors.is_some();
-    let mut write = |bytes: &[u8]| errors.as_mut().map_or(Ok(()), |out| out.write_all(bytes));
-    write(&[BYTE_ORDER_MARK, &Lines::header(reader.columns())].concat())?;
+    if let Some(out) = &mut errors {
+        out.write_all(BYTE_ORDER_MARK)?;
+        Lines::with_header(out, reader.columns())?.finish()?;
+    }
 
     let mut summary = Summary::default();
     let mut blocks = reader.map(move |block| check_block(block, &*validator, with_errors));
-    while let Some((part, lines)) = blocks.try_next().await? {
+    while let Some((part, mut lines)) = blocks.try_next().await? {
         summary.rows += part.rows;
         summary.rejected += part.rejected;
         for (column, rule, found) in part.failures.iter() {
             summary.failures.entry(column, rule).add(found.count, &found.first_lines);
         }
-        write(&lines)?;
+        if let Some(out) = &mut errors {
+            lines.rewind()?;
+            io::copy(&mut lines, out)?;
+        }
         on_progress(summary.rows);
     }
     Ok(summary)
@@ -63,8 +71,9 @@ fn check_block(
     block: Block,
     validator: &dyn RowValidator,
     with_errors: bool,
-) -> Result<(Summary, Vec<u8>), FileError> {
-    let (mut summary, mut lines) = (Summary::default(), Lines::default());
+) -> Result<(Summary, SpooledTempFile), FileError> {
+    let (mut summary, mut written) = (Summary::default(), Ok(()));
+    let mut lines = Lines::new(SpooledTempFile::new(LINES_IN_MEMORY_BYTES));
     block.for_each(|found| {
         let (row, mut failures) = (Row::from_iter(found.cells()), Vec::new());
         validator.validate(&row, &Cases::NotLookedUp, &mut failures);
@@ -73,9 +82,9 @@ fn check_block(
         for failure in &failures {
             summary.failures.entry(failure.column, failure.rule).add(1, &[found.line]);
         }
-        if with_errors && !failures.is_empty() {
-            lines.add(found.cells(), found.number as i64, Some(found.line), &describe(&failures));
+        if with_errors && !failures.is_empty() && written.is_ok() {
+            written = lines.add(found.cells(), found.number as i64, Some(found.line), &describe(&failures));
         }
     })?;
-    Ok((summary, lines.into_bytes()))
+    Ok((summary, written.and_then(|()| lines.finish())?))
 }

@@ -4,6 +4,7 @@
 //! That can be undone exactly, so a corrected error file can be loaded as it is.
 
 use std::borrow::Cow;
+use std::io::{self, Write};
 
 use crate::domain::Columns;
 
@@ -12,20 +13,17 @@ pub const REPORT_COLUMNS: [&str; 3] = ["Error row", "Error line", "Error reasons
 /// Without it, Excel reads UTF-8 as the system's legacy encoding.
 pub const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-/// Lines of an error file, gathered in memory.
-pub struct Lines(csv::Writer<Vec<u8>>);
+/// Lines of an error file.
+pub struct Lines<W: Write>(csv::Writer<W>);
 
-impl Default for Lines {
-    fn default() -> Self {
-        Self(csv::Writer::from_writer(Vec::new()))
+impl<W: Write> Lines<W> {
+    pub fn new(out: W) -> Self {
+        Self(csv::Writer::from_writer(out))
     }
-}
 
-impl Lines {
-    pub fn header(columns: &Columns) -> Vec<u8> {
-        let mut lines = Self::default();
-        lines.write(columns.names().iter().map(String::as_str), REPORT_COLUMNS);
-        lines.into_bytes()
+    pub fn with_header(out: W, columns: &Columns) -> io::Result<Self> {
+        let mut lines = Self::new(out);
+        lines.write(columns.names().iter().map(String::as_str), REPORT_COLUMNS).map(|()| lines)
     }
 
     /// `line` is the row's line in its file, which the database does not keep.
@@ -35,22 +33,21 @@ impl Lines {
         row: i64,
         line: Option<u64>,
         reasons: &str,
-    ) {
-        self.write(cells, [&row.to_string(), &line.map_or(String::new(), |line| line.to_string()), reasons]);
+    ) -> io::Result<()> {
+        self.write(cells, [&row.to_string(), &line.map_or(String::new(), |line| line.to_string()), reasons])
     }
 
-    pub fn bytes_so_far(&self) -> usize {
-        self.0.get_ref().len()
+    pub fn finish(self) -> io::Result<W> {
+        self.0.into_inner().map_err(csv::IntoInnerError::into_error)
     }
 
-    pub fn into_bytes(self) -> Vec<u8> {
-        self.0.into_inner().expect("memory takes any write")
-    }
-
-    fn write<'a>(&mut self, mut cells: impl Iterator<Item = &'a str>, report: [&str; 3]) {
+    fn write<'a>(&mut self, mut cells: impl Iterator<Item = &'a str>, report: [&str; 3]) -> io::Result<()> {
         (cells.try_for_each(|cell| self.0.write_field(escape(cell).as_bytes())))
             .and_then(|()| self.0.write_record(report.map(escape).iter().map(|cell| cell.as_bytes())))
-            .expect("rows are equally wide, and memory takes any write");
+            .map_err(|error| match error.kind() {
+                csv::ErrorKind::Io(cause) => io::Error::new(cause.kind(), error),
+                _ => error.into(),
+            })
     }
 }
 

@@ -4,6 +4,7 @@ use super::error_file::{self, REPORT_COLUMNS};
 use super::framing::{cells_of, is_blank};
 use super::{Dialect, FileError};
 use crate::domain::Columns;
+use crate::validation::java;
 
 /// How far down the header may be.
 pub const HEAD_LINES: usize = 100;
@@ -15,6 +16,8 @@ pub struct Shape {
     pub separator: u8,
     /// The header's line, if there is one.
     pub header_line: Option<u64>,
+    /// The lines above the header that are not blank.
+    pub title_lines: Vec<u64>,
     /// For each slot, its place in a record.
     pub places: Vec<usize>,
     /// Places under no name, such as a spreadsheet's spare columns. They must be empty.
@@ -47,20 +50,18 @@ pub fn find(lines: &[&[u8]], columns: &Columns, dialect: &Dialect) -> Result<Sha
     // The earliest of the best.
     let best = readings.iter().rev().max_by_key(|reading| reading.matches()).unwrap_or(first);
     let expected = columns.names().len();
-    if best.matches() * 2 > expected || dialect.has_header && best.matches() > 0 {
-        let shape = best.as_header(columns)?;
+    // A data row can happen to hold a column's name, and its other cells must not be quoted.
+    if best.matches() * 2 > expected
+        || dialect.has_header && best.matches() >= expected.div_ceil(2).clamp(1, 2)
+    {
         let above =
             readings.iter().filter(|reading| reading.line < best.line && reading.separator == best.separator);
-        return match above.into_iter().find(|reading| reading.looks_like_data(expected)) {
-            Some(data) => Err(FileError::at(
-                data.line,
-                format!(
-                    "this looks like a data row, but the header is below it, on line {}; move or delete it",
-                    best.line
-                ),
-            )),
-            None => Ok(shape),
+        let shape = best.as_header(columns, above.clone().map(|title| title.line).collect())?;
+        let Some(data) = above.clone().find(|reading| reading.looks_like_data(expected)) else {
+            return Ok(shape);
         };
+        let cause = format!("this looks like a data row, but the header is below it, on line {}", best.line);
+        return Err(FileError::at(data.line, cause + "; move or delete it"));
     }
     if dialect.has_header {
         let expected = listed(columns.names().iter());
@@ -87,6 +88,7 @@ fn headless(first_line: &[Reading], width: usize, dialect: &Dialect) -> Result<S
     Ok(Shape {
         separator,
         header_line: None,
+        title_lines: vec![],
         places: (0..width).collect(),
         unnamed: vec![],
         width,
@@ -122,10 +124,11 @@ impl Reading {
     fn looks_like_data(&self, width: usize) -> bool {
         let filled = self.cells.iter().filter(|cell| !cell.trim().is_empty()).count();
         let is_excel_hint = self.cells[0].starts_with("sep=");
-        self.cells.len() >= width && filled >= width.min(3) && !is_excel_hint
+        let names_a_case = self.cells.iter().any(|cell| java::parse_uuid(cell).is_some());
+        self.cells.len() >= width && (names_a_case || filled >= width.min(3)) && !is_excel_hint
     }
 
-    fn as_header(&self, columns: &Columns) -> Result<Shape, FileError> {
+    fn as_header(&self, columns: &Columns, title_lines: Vec<u64>) -> Result<Shape, FileError> {
         let names = columns.names();
         let (mut places, mut unnamed, mut escaped) = (vec![None; names.len()], Vec::new(), false);
         let (mut unknown, mut repeated) = (Vec::new(), Vec::new());
@@ -152,6 +155,7 @@ impl Reading {
         Ok(Shape {
             separator: self.separator,
             header_line: Some(self.line),
+            title_lines,
             places,
             unnamed,
             width: self.cells.len(),

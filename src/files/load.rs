@@ -11,7 +11,7 @@ use super::reader::FileRow;
 use super::{Dialect, FileError, Reader};
 use crate::job_types::JobType;
 use crate::store::Connection;
-use crate::store::staging::{self, NewJob, RowEncoder};
+use crate::store::staging::{self, Fingerprint, NewJob, RowEncoder};
 use crate::store::surveys::Survey;
 
 /// The automatic loader claims jobs by file name, so ours must never equal one that it watches for.
@@ -64,12 +64,13 @@ impl Content {
 }
 
 impl Load<'_> {
-    /// Returns the new job's ID. It takes the connection, whose end undoes an unfinished load.
+    /// Returns the new job's ID, and the title lines that were passed over. It takes the connection,
+    /// whose end undoes an unfinished load.
     pub async fn run(
         &self,
         mut db: Connection,
         on_progress: impl Fn(u64, Option<u64>),
-    ) -> anyhow::Result<Uuid> {
+    ) -> anyhow::Result<(Uuid, Vec<u64>)> {
         let name = self.path.file_name().unwrap_or_default().to_string_lossy();
         let job = NewJob {
             id: Uuid::new_v4(),
@@ -86,12 +87,14 @@ impl Load<'_> {
         let mut expected_rows = None;
         if self.path.is_file() {
             let content = Content::of(open()?).await.with_context(in_file)?;
-            self.admit(&mut db, &job, content).await?;
+            self.admit(&mut db, content).await?;
             expected_rows = Some(content.rows);
         }
 
         let encoder = RowEncoder::new(job.id, &columns);
-        let blocks = open()?.map(move |block| {
+        let reader = open()?;
+        let titles = reader.title_lines().to_vec();
+        let blocks = reader.map(move |block| {
             let (mut content, mut tuples) = (Content::default(), Vec::new());
             block.for_each(|row| {
                 content.add_row(row);
@@ -107,19 +110,21 @@ impl Load<'_> {
             anyhow::Ok(tuples)
         });
         staging::begin(&mut db, &job, tuples).await?;
-        self.admit(&mut db, &job, content).await?;
+        self.admit(&mut db, content).await?;
         staging::commit(&mut db, job.id, content.file_id(), content.rows, self.survey.has_header_row).await?;
-        Ok(job.id)
+        Ok((job.id, titles))
     }
 
-    async fn admit(&self, db: &mut Connection, job: &NewJob<'_>, content: Content) -> anyhow::Result<()> {
+    async fn admit(&self, db: &mut Connection, content: Content) -> anyhow::Result<()> {
         ensure!(content.rows > 0, "{}: the file has no data rows", self.path.display());
         ensure!(
             content.rows < i32::MAX as u64,
             "{}: the file has too many rows for one job",
             self.path.display()
         );
-        match staging::earlier_job(db, job, content.file_id()).await? {
+        let content =
+            Fingerprint { exercise: self.exercise, job_type: self.job_type.name, file_id: content.file_id() };
+        match staging::twins(db, &content).await?.pop() {
             Some((earlier, status)) if !self.again => bail!(
                 "job {earlier} ({status}) already loaded the same rows into this collection exercise; \
                  pass --again to load them once more"

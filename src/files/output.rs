@@ -1,5 +1,5 @@
 use std::fs::File;
-use std::io;
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
@@ -14,7 +14,13 @@ pub struct Output {
 impl Output {
     pub fn create(path: &Path) -> io::Result<Self> {
         if path.exists() && !path.is_file() {
-            return Ok(Self { file: File::options().write(true).open(path)?, pending: None });
+            let file = File::options().write(true).open(path)?;
+            return match file.is_terminal() {
+                true => {
+                    Err(io::Error::other("it is a terminal, which a cell's control characters could drive"))
+                }
+                false => Ok(Self { file, pending: None }),
+            };
         }
         let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
         let (file, temporary) = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?.into_parts();

@@ -1,5 +1,6 @@
 //! Streams a file's rows through all cores, in blocks, in bounded memory.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -35,6 +36,7 @@ pub struct Reader {
 
 struct Format {
     columns: Columns,
+    loose_names: HashSet<String>,
     shape: Shape,
     encoding: &'static Encoding,
 }
@@ -82,11 +84,16 @@ impl Reader {
             Err(unfit)
         })?;
         framer.skip_lines(shape.header_line.unwrap_or(0) as usize);
-        Ok(Self { framer, format: Arc::new(Format { columns, shape, encoding }), rows: 0 })
+        let loose_names = columns.names().iter().map(|name| loosely(name)).collect();
+        Ok(Self { framer, format: Arc::new(Format { columns, loose_names, shape, encoding }), rows: 0 })
     }
 
     pub fn columns(&self) -> &Columns {
         &self.format.columns
+    }
+
+    pub fn title_lines(&self) -> &[u64] {
+        &self.format.shape.title_lines
     }
 
     /// Applies `work` to the blocks in parallel, and yields the results in the file's order.
@@ -152,7 +159,7 @@ impl Block {
             start = end;
             cells.read_record(&mut record).map_err(|error| FileError::at(line, error.to_string()))?;
             let row = FileRow { number, line, record: &record, shape };
-            row.check(&self.format.columns).map_err(|cause| FileError::at(line, cause))?;
+            row.check(&self.format.loose_names).map_err(|cause| FileError::at(line, cause))?;
             visit(&row);
         }
         self.fault.map_or(Ok(()), Err)
@@ -167,12 +174,11 @@ impl<'a> FileRow<'a> {
         cells.map(move |cell| if shape.escaped { error_file::unescape(cell) } else { cell })
     }
 
-    fn check(&self, columns: &Columns) -> Result<(), String> {
-        let (Shape { width, unnamed, places, escaped, separator, .. }, found) =
-            (self.shape, self.record.len());
-        // Only columns that carry no data may be left off the end.
-        let may_be_short = (*escaped || !unnamed.is_empty()) && places.iter().all(|&place| place < found);
-        if found > *width || found < *width && !may_be_short {
+    fn check(&self, names: &HashSet<String>) -> Result<(), String> {
+        let (Shape { width, unnamed, places, separator, .. }, found) = (self.shape, self.record.len());
+        // Trailing columns that carry no data may be left off, but only all together: any other width
+        // is a sign of a lost or stray separator, which shifts cells.
+        if found != *width && places.iter().max() != found.checked_sub(1).as_ref() {
             let separator = char::from(*separator);
             return Err(format!("the row has {found} cells, not {width}, when split at {separator:?}"));
         }
@@ -181,20 +187,9 @@ impl<'a> FileRow<'a> {
         {
             return Err(format!("cell {} has a value, but its column has no name", place + 1));
         }
-        // Comparing lengths first spares nearly every row the rest.
-        let names_it =
-            |(cell, name): (&str, &String)| cell.trim().len() <= name.len() + 3 && is_alike(cell, name);
-        if self.cells().zip(columns.names()).all(names_it) {
+        if self.cells().all(|cell| names.contains(&loosely(cell))) {
             return Err("the header is repeated here; were two files joined?".into());
         }
         Ok(())
-    }
-}
-
-fn is_alike(cell: &str, name: &str) -> bool {
-    if cell.is_ascii() && name.is_ascii() {
-        cell.trim().eq_ignore_ascii_case(name.trim())
-    } else {
-        loosely(cell) == loosely(name)
     }
 }

@@ -4,8 +4,8 @@ use serde::Serialize;
 use serde::ser::SerializeMap;
 use uuid::Uuid;
 
-use super::contract::{CASE_SLOT, Entry, RowValidator, Transformer, write_json};
-use crate::domain::Row;
+use super::contract::{CASE_SLOT, RowValidator, Transformer};
+use crate::domain::{Row, write_json};
 use crate::validation::{CASE_ID, Cases, ColumnValidator, Failure, parse_case_id};
 
 const DETAIL_SLOT: usize = 1;
@@ -44,6 +44,15 @@ impl Transformer for CaseEvent {
     fn transform<'a>(&self, _: Uuid, row: &'a Row, out: &mut Vec<u8>) -> Result<(), Failure<'a>> {
         let missing = || Failure::of_row("Sendable", format!("Row has no {}", self.detail));
         self.write(row, row.get(DETAIL_SLOT).ok_or_else(missing)?, out)
+    }
+}
+
+/// A JSON object with one key.
+pub struct Entry<'a, T>(pub &'a str, pub T);
+
+impl<T: Serialize> Serialize for Entry<'_, T> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map([(self.0, &self.1)])
     }
 }
 

@@ -1,6 +1,5 @@
 //! What a job type gives the engine.
 
-use serde::Serialize;
 use uuid::Uuid;
 
 use crate::domain::{Columns, Row};
@@ -55,17 +54,4 @@ pub trait RowValidator: Send + Sync {
 pub trait Transformer: Send + Sync {
     /// Appends the `payload` of the row's event, or says why the row can never be sent.
     fn transform<'a>(&self, row_id: Uuid, row: &'a Row, out: &mut Vec<u8>) -> Result<(), Failure<'a>>;
-}
-
-pub fn write_json(out: &mut Vec<u8>, payload: &impl Serialize) {
-    serde_json::to_writer(out, payload).expect("payloads have text keys, and memory takes any write");
-}
-
-/// A JSON object with one key.
-pub struct Entry<'a, T>(pub &'a str, pub T);
-
-impl<T: Serialize> Serialize for Entry<'_, T> {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map([(self.0, &self.1)])
-    }
 }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use uuid::Uuid;
 
-use super::case_change::CaseEvent;
-use super::contract::{CASE_SLOT, Entry, Layout, Prepared, RowValidator, Transformer};
+use super::case_change::{CaseEvent, Entry};
+use super::contract::{CASE_SLOT, Layout, Prepared, RowValidator, Transformer};
 use crate::domain::Row;
 use crate::validation::{Cases, ColumnValidator, Failure, Rule, SurveyRules, UnusableRules};
 
@@ -23,37 +23,37 @@ pub enum Fields {
     Sensitive,
 }
 
-struct FieldValidator {
-    kind: Fields,
-    /// A column with unusable rules rejects only the rows that need them.
-    fields: HashMap<String, Result<ColumnValidator, UnusableRules>>,
+struct FieldValidator(HashMap<String, Field>);
+
+struct Field {
+    /// Whether an empty value erases it, whatever its rules say.
+    erasable: bool,
+    /// Unusable rules reject only the rows that need them.
+    column: Result<ColumnValidator, UnusableRules>,
 }
 
 pub fn validator(survey: &SurveyRules, kind: Fields) -> Prepared<dyn RowValidator> {
     let entries: Vec<_> = survey.entries()?.flatten().collect();
     let mut fields = HashMap::new();
-    for entry in &entries {
-        if entry.sensitive() != Ok(kind != Fields::Sensitive) {
-            let namesakes = entries.iter().filter(|other| other.name == entry.name);
-            let rules: Result<Vec<Vec<Rule>>, _> = namesakes.map(|entry| entry.rules()).collect();
-            let column =
-                rules.map(|rules| ColumnValidator::new(NEW_VALUE, rules.into_iter().flatten().collect()));
-            fields.insert(entry.name.clone(), column);
-        }
+    for entry in entries.iter().filter(|entry| entry.sensitive() != Ok(kind != Fields::Sensitive)) {
+        let namesakes = entries.iter().filter(|other| other.name == entry.name);
+        let rules: Result<Vec<Vec<Rule>>, _> = namesakes.map(|entry| entry.rules()).collect();
+        let column =
+            rules.map(|rules| ColumnValidator::new(NEW_VALUE, rules.into_iter().flatten().collect()));
+        fields.insert(entry.name.clone(), Field { erasable: entry.sensitive() == Ok(true), column });
     }
-    Ok(Box::new(FieldValidator { kind, fields }))
+    Ok(Box::new(FieldValidator(fields)))
 }
 
 impl RowValidator for FieldValidator {
     fn validate<'a>(&'a self, row: &'a Row, cases: &Cases, failures: &mut Vec<Failure<'a>>) {
         let field = row.get(FIELD_SLOT);
-        let Some(column) = field.and_then(|field| self.fields.get(field)) else {
+        let Some(Field { erasable, column }) = field.and_then(|field| self.0.get(field)) else {
             return failures.push(no_such_field(field));
         };
         cases.validate(row.get(CASE_SLOT), failures);
         match (row.get(NEW_VALUE_SLOT), column) {
-            // An empty value erases a sensitive field, whatever its rules say.
-            (Some(""), _) if self.kind == Fields::Sensitive => {}
+            (Some(""), _) if *erasable => {}
             (value, Ok(column)) => column.validate(value, failures),
             (_, Err(unusable)) => {
                 failures.push(Failure::plain(NEW_VALUE, "UsableRules", unusable.to_string()))

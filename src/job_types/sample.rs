@@ -1,10 +1,9 @@
 //! `SAMPLE`: each row becomes a new case.
 
-use serde::{Serialize, Serializer};
 use uuid::Uuid;
 
-use super::contract::{Entry, JobType, Layout, Prepared, RowValidator, Transformer, write_json};
-use crate::domain::Row;
+use super::contract::{JobType, Layout, Prepared, RowValidator, Transformer};
+use crate::domain::{ObjectKeys, Row, write_json};
 use crate::validation::{Cases, ColumnDefinition, ColumnValidator, Failure, SurveyRules, UnusableRules};
 
 pub const JOB_TYPE: JobType = JobType {
@@ -43,48 +42,52 @@ impl RowValidator for SampleValidator {
 
 struct NewCaseTransformer {
     exercise: Uuid,
-    open: Vec<(usize, String)>,
-    sensitive: Vec<(usize, String)>,
+    open: Map,
+    sensitive: Map,
+}
+
+/// One of the event's two maps of cells.
+struct Map {
+    keys: ObjectKeys,
+    slots: Vec<usize>,
+}
+
+impl Map {
+    fn of(survey: &SurveyRules, sensitive: bool) -> Result<Self, UnusableRules> {
+        let (mut names, mut slots) = (Vec::new(), Vec::new());
+        for (slot, entry) in slotted(survey)? {
+            if entry.sensitive()? == sensitive && !slots.contains(&slot) {
+                names.push(entry.name);
+                slots.push(slot);
+            }
+        }
+        Ok(Self { keys: ObjectKeys::new(&names), slots })
+    }
+
+    fn write(&self, row: &Row, out: &mut Vec<u8>) {
+        self.keys.write(out, &self.slots, |out, &slot| write_json(out, &row.get(slot)));
+    }
 }
 
 fn transformer(survey: &SurveyRules, exercise: Uuid) -> Prepared<dyn Transformer> {
-    let (mut open, mut sensitive) = (Vec::new(), Vec::new());
-    for (slot, entry) in slotted(survey)? {
-        let map = if entry.sensitive()? { &mut sensitive } else { &mut open };
-        let column = (slot, entry.name);
-        if !map.contains(&column) {
-            map.push(column);
-        }
-    }
-    Ok(Box::new(NewCaseTransformer { exercise, open, sensitive }))
+    Ok(Box::new(NewCaseTransformer {
+        exercise,
+        open: Map::of(survey, false)?,
+        sensitive: Map::of(survey, true)?,
+    }))
 }
 
 impl Transformer for NewCaseTransformer {
     fn transform<'a>(&self, row_id: Uuid, row: &'a Row, out: &mut Vec<u8>) -> Result<(), Failure<'a>> {
-        let new_case = NewCase {
-            case_id: row_id,
-            collection_exercise_id: self.exercise,
-            sample: Cells(&self.open, row),
-            sample_sensitive: Cells(&self.sensitive, row),
-        };
-        write_json(out, &Entry("newCase", new_case));
+        out.extend_from_slice(br#"{"newCase":{"caseId":"#);
+        write_json(out, &row_id);
+        out.extend_from_slice(br#","collectionExerciseId":"#);
+        write_json(out, &self.exercise);
+        out.extend_from_slice(br#","sample":"#);
+        self.open.write(row, out);
+        out.extend_from_slice(br#","sampleSensitive":"#);
+        self.sensitive.write(row, out);
+        out.extend_from_slice(b"}}");
         Ok(())
-    }
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct NewCase<'a> {
-    case_id: Uuid,
-    collection_exercise_id: Uuid,
-    sample: Cells<'a>,
-    sample_sensitive: Cells<'a>,
-}
-
-struct Cells<'a>(&'a [(usize, String)], &'a Row<'a>);
-
-impl Serialize for Cells<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|(slot, name)| (name, self.1.get(*slot))))
     }
 }

@@ -7,6 +7,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use super::pipeline::{Pipeline, Read, Stage};
@@ -45,14 +46,19 @@ pub struct JobRun {
     pub engine: Arc<Engine>,
     pub progress: Arc<Progress>,
     pub stop: CancellationToken,
-    retry: Retry,
+    pub retry: Retry,
+    /// One fewer than the workers, so that a job whose writes are blocked leaves one to the others.
+    writers: Semaphore,
+    /// Chunks whose writes have failed try again one at a time.
+    rewriting: Mutex<()>,
 }
 
 impl JobRun {
     pub fn new(engine: Arc<Engine>, job: &QueuedJob, phase: Phase, stop: CancellationToken) -> Arc<Self> {
         let progress = Arc::new(Progress::new(job.id, &job.job_type, phase));
         engine.metrics.watch(&progress);
-        Arc::new(Self { retry: engine.retry(), engine, progress, stop })
+        let writers = Semaphore::new((engine.settings.engine.workers - 1).max(1));
+        Arc::new(Self { retry: engine.retry(), writers, rewriting: Mutex::default(), engine, progress, stop })
     }
 
     pub async fn run<D: Driver>(self: Arc<Self>) {
@@ -187,24 +193,27 @@ impl JobRun {
     /// Tries until it works, even when told to stop: giving up would send acknowledged events again.
     pub async fn record(&self, verdicts: &Verdicts, rejections: &Tally) -> verdicts::Recorded {
         let Progress { job_id, phase, .. } = *self.progress;
-        loop {
-            let write = async {
-                verdicts::record(&mut *self.engine.workers.acquire().await?, job_id, phase, verdicts).await
-            };
-            match write.await {
-                Ok(recorded) => {
-                    if recorded.rows() > 0 {
-                        self.retry.succeeded();
-                    }
-                    self.progress.advance(recorded.accepted + recorded.rejected + recorded.swept);
-                    self.progress.count_rejections(rejections);
-                    return recorded;
-                }
+        let write = || async {
+            let _writer = self.writers.acquire().await;
+            verdicts::record(&mut *self.engine.workers.acquire().await?, job_id, phase, verdicts).await
+        };
+        let mut outcome = write().await;
+        let _turn = if outcome.is_err() { Some(self.rewriting.lock().await) } else { None };
+        let recorded = loop {
+            match outcome {
+                Ok(recorded) => break recorded,
                 Err(error) => {
                     tokio::time::sleep(self.retry.failed("Recording a chunk", &error, Some(&self.progress)))
                         .await
                 }
             }
+            outcome = write().await;
+        };
+        if recorded.rows() > 0 {
+            self.retry.succeeded();
         }
+        self.progress.advance(recorded.rows());
+        self.progress.count_rejections(rejections);
+        recorded
     }
 }

@@ -34,6 +34,10 @@ impl Retry {
         self.state.lock().expect("not poisoned").failures = 0;
     }
 
+    pub fn failures(&self) -> u32 {
+        self.state.lock().expect("not poisoned").failures
+    }
+
     /// Notes that `what` failed, and returns how long to wait before the next try.
     pub fn failed(&self, what: &str, error: &Error, job: Option<&Progress>) -> Duration {
         self.counter.inc();

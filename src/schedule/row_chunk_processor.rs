@@ -93,8 +93,9 @@ impl Stage for RowChunkProcessor {
 
     async fn handle(&self, chunk: Vec<JobRow>) -> Result<()> {
         let engine = &self.run.engine;
-        if let Some(pacer) = &engine.pacer {
-            self.run.unless_stopped(pacer.wait(chunk.len()).map(Ok)).await?;
+        let events = chunk.iter().filter(|row| !row.already_published).count();
+        if let Some(pacer) = engine.pacer.as_ref().filter(|_| events > 0) {
+            self.run.unless_stopped(pacer.wait(events).map(Ok)).await?;
         }
         let Outgoing { keys, events, mut verdicts, rejections } = self.transform(chunk);
 

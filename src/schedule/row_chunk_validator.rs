@@ -19,8 +19,8 @@ use crate::store::surveys::CollectionExercise;
 use crate::store::verdicts::Verdicts;
 use crate::validation::{Cases, Tally, describe, java};
 
-/// How long a chunk may compute before others get the thread. Only heavy rules take so long.
-const TIME_SLICE: Duration = Duration::from_millis(10);
+/// How long judging goes on before its verdicts are recorded. Only heavy rules take so long.
+const TIME_SLICE: Duration = Duration::from_secs(1);
 
 pub struct RowChunkValidator {
     run: Arc<JobRun>,
@@ -57,10 +57,34 @@ impl RowChunkValidator {
         cases::existing(&mut *self.run.engine.workers.acquire().await?, self.exercise_id, &ids).await
     }
 
-    async fn record(&self, (verdicts, rejections): (Verdicts, Tally)) {
-        let recorded = self.run.record(&verdicts, &rejections).await;
-        self.metrics.validated.inc_by(recorded.rows());
-        self.metrics.rejected.inc_by(recorded.rejected);
+    /// Judges rows until they run out, or time does, or their reasons fill a chunk's bytes: those can
+    /// be far larger than the rows that they are about.
+    fn judge<'a>(
+        &self,
+        rows: impl Iterator<Item = (&'a JobRow, &'a Result<Row<'a>, UnreadableRow>)>,
+        cases: &Cases,
+    ) -> (Verdicts, Tally) {
+        let (mut verdicts, mut rejections, mut failures) =
+            (Verdicts::default(), Tally::default(), Vec::new());
+        let (began, mut reason_bytes) = (Instant::now(), 0);
+        for (JobRow { key, .. }, row) in rows {
+            match row {
+                Ok(row) => self.validator.validate(row, cases, &mut failures),
+                Err(unreadable) => failures.push((*unreadable).into()),
+            }
+            if failures.is_empty() {
+                verdicts.accepted.push(*key);
+            } else {
+                let reason = describe(&failures);
+                reason_bytes += reason.len();
+                verdicts.rejected.push((*key, reason));
+                failures.drain(..).for_each(|failure| *rejections.entry(failure.column, failure.rule) += 1);
+            }
+            if reason_bytes > self.run.engine.validation_share.chunk_bytes() || began.elapsed() > TIME_SLICE {
+                break;
+            }
+        }
+        (verdicts, rejections)
     }
 }
 
@@ -78,36 +102,17 @@ impl Stage for RowChunkValidator {
             if self.job_type.changes_cases() { self.existing_cases(&rows).await? } else { HashSet::new() };
         let cases = Cases::Existing { ids: &ids, exercise_name: &self.exercise_name };
 
-        let (mut judged, mut reason_bytes) = (<(Verdicts, Tally)>::default(), 0);
-        let (mut failures, mut turn) = (Vec::new(), Instant::now());
-        for (JobRow { key, .. }, row) in chunk.iter().zip(&rows) {
-            match row {
-                Ok(row) => self.validator.validate(row, &cases, &mut failures),
-                Err(unreadable) => failures.push((*unreadable).into()),
+        let mut unjudged = chunk.iter().zip(&rows);
+        while unjudged.len() > 0 {
+            if self.run.stop.is_cancelled() {
+                return Err(Error::Withdrawn);
             }
-            if failures.is_empty() {
-                judged.0.accepted.push(*key);
-            } else {
-                let reason = describe(&failures);
-                reason_bytes += reason.len();
-                judged.0.rejected.push((*key, reason));
-                failures.drain(..).for_each(|failure| *judged.1.entry(failure.column, failure.rule) += 1);
-            }
-            // Reasons can be far larger than the rows that they are about.
-            if reason_bytes > self.run.engine.validation_share.chunk_bytes() {
-                self.record(std::mem::take(&mut judged)).await;
-                reason_bytes = 0;
-            }
-            if turn.elapsed() > TIME_SLICE {
-                if self.run.stop.is_cancelled() {
-                    self.record(judged).await;
-                    return Err(Error::Withdrawn);
-                }
-                tokio::task::yield_now().await;
-                turn = Instant::now();
-            }
+            // However slow a rule is, it must not keep the runtime from renewing the lease.
+            let (verdicts, rejections) = tokio::task::block_in_place(|| self.judge(&mut unjudged, &cases));
+            let recorded = self.run.record(&verdicts, &rejections).await;
+            self.metrics.validated.inc_by(recorded.rows());
+            self.metrics.rejected.inc_by(recorded.rejected);
         }
-        self.record(judged).await;
         Ok(())
     }
 }

@@ -14,7 +14,7 @@ use crate::store::jobs::QueuedJob;
 use crate::store::locator::Remaining;
 use crate::store::surveys::CollectionExercise;
 
-const STRIPES: i32 = 4;
+const STRIPES: i32 = 6;
 /// Below this, the extra commits cost more than stripes save.
 const FEWEST_ROWS_TO_STRIPE: u64 = 10_000;
 
@@ -34,14 +34,14 @@ impl Driver for StagedJobValidator {
         exercise: CollectionExercise,
     ) -> Result<Self> {
         let settings = &run.engine.settings.engine;
-        let limits = Limits { chunk_rows: settings.chunk_rows, chunks_in_flight: settings.workers + 1 };
+        let limits = Limits { chunk_rows: settings.chunk_rows, chunks_in_flight: 2 * settings.workers };
         let stage = RowChunkValidator::new(run.clone(), job, job_type, exercise)?;
         Ok(Self(Pipeline::new(stage, run.engine.validation_share.clone(), limits)))
     }
 
     async fn pass(&mut self, run: &JobRun, remaining: Remaining) -> Result<()> {
         let stripes = if remaining.rows < FEWEST_ROWS_TO_STRIPE { 1 } else { STRIPES };
-        let band = 3 * run.engine.settings.engine.workers;
+        let band = 4 * run.engine.settings.engine.workers;
         run.complete(&mut self.0, striped(&remaining.spans, band, stripes)).await
     }
 }
@@ -57,6 +57,9 @@ fn striped(spans: &[Span], band: usize, stripes: i32) -> Vec<Slice> {
     for band in spans.chunks(band) {
         for stripe in 0..stripes {
             slices.extend(band.iter().map(|span| Slice::Striped { span: span.clone(), stripe, stripes }));
+        }
+        if stripes > 1 {
+            slices.extend(band.iter().cloned().map(Slice::Tidy));
         }
     }
     slices

@@ -56,7 +56,14 @@ impl Driver for ValidatedJobProcessor {
         if let Layout::Case { ordered_within, .. } = self.job_type.layout {
             self.publish_repeats(run, ordered_within).await?;
         }
-        run.complete(&mut self.pipeline, remaining.spans.into_iter().map(Slice::whole)).await
+        // Each span is tidied once the chunks in flight have surely moved past it.
+        let (spans, lag) = (&remaining.spans, self.limits.chunks_in_flight);
+        let mut slices = Vec::new();
+        for (index, span) in spans.iter().enumerate() {
+            slices.push(Slice::whole(span.clone()));
+            slices.extend(index.checked_sub(lag).map(|earlier| Slice::Tidy(spans[earlier].clone())));
+        }
+        run.complete(&mut self.pipeline, slices).await
     }
 }
 
@@ -65,7 +72,13 @@ impl ValidatedJobProcessor {
     /// before the next rank is read.
     async fn publish_repeats(&mut self, run: &JobRun, within: Option<&str>) -> Result<()> {
         let rank = async {
-            repeats::rank(&mut *run.engine.ranking.acquire().await?, run.progress.job_id, within).await
+            repeats::rank(
+                &mut *run.engine.ranking.acquire().await?,
+                run.progress.job_id,
+                within,
+                run.retry.failures(),
+            )
+            .await
         };
         let mut ranked = run.unless_stopped(rank).await?;
         let Limits { chunk_rows, chunks_in_flight } = self.limits;

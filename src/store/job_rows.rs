@@ -45,6 +45,10 @@ pub enum Slice {
         stripes: i32,
     },
     Listed(Vec<Uuid>),
+    /// No rows, but a look at a span that was written a moment ago. That has the server prune its
+    /// pages while they are still in its cache and dirty. Left to the last scan of the job, pruning
+    /// would write the whole table out once more.
+    Tidy(Span),
 }
 
 impl Slice {
@@ -62,7 +66,7 @@ impl Slice {
                 let read: HashSet<Uuid> = read.iter().map(|row| row.key.id).collect();
                 Some(Self::Listed(ids.extract_if(.., |id| !read.contains(id)).collect()))
             }
-            Self::Listed(_) => None,
+            Self::Listed(_) | Self::Tidy(_) => None,
         }
     }
 }
@@ -87,11 +91,15 @@ pub async fn read(
         Slice::Striped { stripes: 1, .. } => "ctid >= $4 and ctid < $5",
         Slice::Striped { .. } => "ctid >= $4 and ctid < $5 and abs(original_row_line_number % $6) = $7",
         Slice::Listed(_) => "id = any($4)",
+        // A condition that no row meets, and that the planner cannot see through.
+        Slice::Tidy(_) => "ctid >= $4 and ctid < $5 and job_id < job_id",
     };
     let (awaits, wanted) = (awaits(phase), jobs::wanted(phase));
-    // The server keeps back JSON that could not fit, and tells us only its size.
+    // The server keeps back JSON that could not fit, and tells us only its size. What is
+    // usually null costs nothing to send.
     let query = composed(format!(
-        "select ctid, id, published, octet_length(json), case when octet_length(json) <= $3 then json end
+        "select ctid, id, nullif(published, false), case when octet_length(json) > $3 then octet_length(json) end,
+             case when octet_length(json) <= $3 then json end
          from (select ctid, id, job_row_status = 'PROCESSED' as published, coalesce(row_data::text, '') as json
                from job_row
                where {within} and (job_id = $1) is true and ({awaits}) is true and {wanted}
@@ -101,7 +109,7 @@ pub async fn read(
     .bind(allowance.rows as i64)
     .bind(allowance.bytes.min(MAX_ROW_BYTES) as i32);
     let query = match slice {
-        Slice::Striped { span, stripes: 1, .. } => query.bind(span.start).bind(span.end),
+        Slice::Striped { span, stripes: 1, .. } | Slice::Tidy(span) => query.bind(span.start).bind(span.end),
         Slice::Striped { span, stripe, stripes } => {
             query.bind(span.start).bind(span.end).bind(stripes).bind(stripe)
         }
@@ -110,13 +118,15 @@ pub async fn read(
 
     let mut rows = Vec::new();
     let filled = heap::fill(db, query, allowance, |row, room| {
-        let size = row.try_get_unchecked::<i32, _>(3)? as usize;
+        let json: Option<&str> = row.try_get_unchecked(4)?;
+        let size = json
+            .map_or_else(|| row.try_get_unchecked(3).map(|size: i32| size as usize), |json| Ok(json.len()))?;
         let bytes = ROW_OVERHEAD_BYTES + if size > MAX_ROW_BYTES { 0 } else { size };
         if bytes <= room {
             rows.push(JobRow {
                 key: RowKey { tid: row.try_get_unchecked(0)?, id: row.try_get_unchecked(1)? },
-                already_published: row.try_get_unchecked(2)?,
-                row_data: row.try_get_unchecked::<Option<String>, _>(4)?.ok_or(UnreadableRow::TooLarge),
+                already_published: row.try_get_unchecked::<Option<bool>, _>(2)?.is_some(),
+                row_data: json.map(String::from).ok_or(UnreadableRow::TooLarge),
             });
         }
         Ok(bytes)

@@ -22,10 +22,11 @@ pub struct QueuedJob {
     pub cancelled: bool,
 }
 
-/// The jobs that await the phase, in the order in which they are due.
+/// The jobs that await the phase, in the order in which they are due. One that has begun to publish
+/// comes first, or a restart could put another job in the middle of it.
 pub async fn queue(db: &mut Connection, phase: Phase) -> Result<Vec<QueuedJob>> {
     let sql = "select id, job_type, collection_exercise_id, cancelled_at is not null from job
-               where job_status = $1 order by coalesce(processed_at, created_at), id";
+               where job_status = $1 order by processing_row_number = 0, coalesce(processed_at, created_at), id";
     let rows = db.typed(sqlx::query(sql).bind(phase.status().to_string())).await?;
     Ok(rows
         .into_iter()

@@ -23,7 +23,14 @@ pub struct Ranked {
     next: Option<(i64, Uuid)>,
 }
 
-pub async fn rank(db: &mut Connection, job: Uuid, within_column: Option<&str>) -> Result<Ranked> {
+/// The query unpacks every row, so the table's size does not tell how long it takes. It gets twice
+/// as long after each of the job's `failures`.
+pub async fn rank(
+    db: &mut Connection,
+    job: Uuid,
+    within_column: Option<&str>,
+    failures: u32,
+) -> Result<Ranked> {
     // The key is the case ID as Java reads it, so that every spelling of one ID has one key.
     let groups = [8, 4, 4, 4, 12].iter().zip(1..).map(|(width, group)| {
         format!("right('000000000000' || split_part(translate(case_id, $4, $5), '-', {group}), {width})")
@@ -51,7 +58,7 @@ pub async fn rank(db: &mut Connection, job: Uuid, within_column: Option<&str>) -
         java::exotic_hex_digits().filter_map(|(exotic, value)| Some((exotic, char::from_digit(value, 16)?)));
     let (exotic, plain): (String, String) = digits.chain([('+', '0')]).unzip();
 
-    db.plan_for_scans().await?;
+    db.plan_for_slow_scans(1 << failures.min(8)).await?;
     let mut spool = BufWriter::new(SpooledTempFile::new(IN_MEMORY_BYTES));
     let query = composed(sql).bind(job).bind(CASE_ID).bind(within_column).bind(exotic).bind(plain);
     db.for_each(query, |row| {

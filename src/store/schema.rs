@@ -17,7 +17,7 @@ const NEEDS: [(&str, &str, &str); 5] = [
     ("cases", "id collection_exercise_id", "select"),
     (
         "job",
-        "id collection_exercise_id job_type job_status file_name staging_row_number validating_row_number \
+        "id collection_exercise_id job_type job_status file_id file_name staging_row_number validating_row_number \
          processing_row_number error_row_count fatal_error_description created_at created_by last_updated_at \
          processed_at processed_by cancelled_at",
         "select update",

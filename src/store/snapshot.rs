@@ -1,7 +1,5 @@
 //! Reads whole tables as JSON, from one snapshot that many connections share.
 
-use std::io::Write;
-
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use sqlx::Row;
@@ -10,6 +8,7 @@ use uuid::Uuid;
 
 use super::heap::{self, Allowance, Filled, Span};
 use super::{Connection, composed, identifier};
+use crate::domain::{ObjectKeys, write_json};
 use crate::error::{Error, Result};
 
 /// A snapshot, as far as a later one can be compared with it.
@@ -37,12 +36,13 @@ pub struct Column {
 /// keeps out only a rewrite, which would move rows between spans.
 pub async fn take(db: &mut Connection, tables: &[&str]) -> Result<Snapshot> {
     let tables: Vec<_> = tables.iter().map(|table| identifier(table)).collect();
-    db.set(&[("lock_timeout", "30s")]).await?;
-    db.without_deadlines().await?;
+    db.set(&[("idle_in_transaction_session_timeout", "0")]).await?;
     db.execute(sqlx::query("begin isolation level repeatable read read only")).await?;
     db.execute(composed(format!("lock table {} in access share mode", tables.join(", ")))).await?;
     let sql = "select pg_export_snapshot(), statement_timestamp(),
-                   concat_ws('/', (pg_control_system()).system_identifier, (pg_control_checkpoint()).timeline_id,
+                   concat_ws('/', (pg_control_system()).system_identifier,
+                       case when pg_is_in_recovery() then (pg_control_checkpoint()).timeline_id
+                            else ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int end,
                        (select oid from pg_database where datname = current_database())),
                    pg_snapshot_xmin(pg_current_snapshot())::text::int8,
                    pg_snapshot_xmax(pg_current_snapshot())::text::int8";
@@ -53,9 +53,11 @@ pub async fn take(db: &mut Connection, tables: &[&str]) -> Result<Snapshot> {
 /// The table's OID, which a table that was dropped and made again does not keep, and its columns.
 pub async fn describe(db: &mut Connection, table: &str) -> Result<(i64, Vec<Column>)> {
     let sql = "select attrelid::int8, attname::text, format_type(atttypid, atttypmod) from pg_attribute
+               join pg_class c on c.oid = attrelid and relkind = 'r' and not relhassubclass
                where attrelid = $1::text::regclass and attnum > 0 and not attisdropped order by attnum";
     let rows: Vec<(i64, String, String)> = db.typed(sqlx::query(sql).bind(identifier(table))).await?;
-    let oid = rows.first().map_or(0, |row| row.0);
+    // A view or a partitioned table has no blocks of its own, and would come out empty.
+    let oid = rows.first().ok_or_else(|| Error::Database(format!("{table} is not a plain table")))?.0;
     Ok((oid, rows.into_iter().map(|(_, name, sql_type)| Column { name, sql_type }).collect()))
 }
 
@@ -81,17 +83,15 @@ impl Rendering {
     }
 
     fn write(self, row: &PgRow, index: usize, out: &mut Vec<u8>) -> Result<()> {
-        let written = match self {
-            Self::Uuid => serde_json::to_writer(out, &row.try_get_unchecked::<Option<Uuid>, _>(index)?),
-            Self::Integer => serde_json::to_writer(out, &row.try_get_unchecked::<Option<i64>, _>(index)?),
-            Self::Text => serde_json::to_writer(out, &row.try_get_unchecked::<Option<&str>, _>(index)?),
+        match self {
+            Self::Uuid => write_json(out, &row.try_get_unchecked::<Option<Uuid>, _>(index)?),
+            Self::Integer => write_json(out, &row.try_get_unchecked::<Option<i64>, _>(index)?),
+            Self::Text => write_json(out, &row.try_get_unchecked::<Option<&str>, _>(index)?),
             Self::ByServer => {
-                return Ok(
-                    out.write_all(row.try_get_unchecked::<Option<&[u8]>, _>(index)?.unwrap_or(b"null"))?
-                );
+                out.extend_from_slice(row.try_get_unchecked::<Option<&[u8]>, _>(index)?.unwrap_or(b"null"))
             }
-        };
-        written.map_err(|error| Error::File(error.to_string()))
+        }
+        Ok(())
     }
 }
 
@@ -99,8 +99,8 @@ impl Rendering {
 pub struct TableReader {
     enter_snapshot: String,
     select: String,
-    /// Each column's `"name":`, after a comma unless it is the first.
-    columns: Vec<(String, Rendering)>,
+    keys: ObjectKeys,
+    renderings: Vec<Rendering>,
 }
 
 impl TableReader {
@@ -114,12 +114,6 @@ impl TableReader {
         // also catches its subtransactions, which a snapshot does not list.
         let changed =
             since.map(|since| format!("and age(xmin) between 0 and age('{}'::xid)", since.xmin as u32));
-        let keyed = columns.iter().enumerate().map(|(index, column)| {
-            (
-                format!("{}{}:", if index > 0 { "," } else { "" }, serde_json::json!(column.name)),
-                Rendering::of(column),
-            )
-        });
         Self {
             enter_snapshot: format!("set transaction snapshot '{}'", snapshot.name.replace('\'', "''")),
             select: format!(
@@ -128,7 +122,8 @@ impl TableReader {
                 identifier(table),
                 changed.unwrap_or_default()
             ),
-            columns: keyed.collect(),
+            keys: ObjectKeys::new(columns.iter().map(|column| &column.name)),
+            renderings: columns.iter().map(Rendering::of).collect(),
         }
     }
 
@@ -144,12 +139,14 @@ impl TableReader {
         let mut lines = Vec::new();
         let filled = heap::fill(db, query, allowance, |row, room| {
             let start = lines.len();
-            lines.push(b'{');
-            for ((key, rendering), index) in self.columns.iter().zip(1..) {
-                lines.extend_from_slice(key.as_bytes());
-                rendering.write(row, index, &mut lines)?;
-            }
-            lines.extend_from_slice(b"}\n");
+            let mut decoded = Ok(());
+            self.keys.write(&mut lines, self.renderings.iter().zip(1..), |out, (rendering, index)| {
+                if let Err(error) = rendering.write(row, index, out) {
+                    decoded = Err(error);
+                }
+            });
+            decoded?;
+            lines.push(b'\n');
             let bytes = lines.len() - start;
             lines.truncate(if bytes <= room { start + bytes } else { start });
             Ok(bytes)

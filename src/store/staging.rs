@@ -4,7 +4,7 @@ use futures_util::{Stream, TryStreamExt};
 use uuid::Uuid;
 
 use super::Connection;
-use crate::domain::Columns;
+use crate::domain::{Columns, ObjectKeys, write_json};
 use crate::error::{Error, Result};
 
 const COPY: &str =
@@ -23,19 +23,22 @@ pub struct NewJob<'a> {
     pub user: &'a str,
 }
 
+/// What two jobs share if one repeats the other.
+pub struct Fingerprint<'a> {
+    pub exercise: Uuid,
+    pub job_type: &'a str,
+    pub file_id: Uuid,
+}
+
 /// Writes rows as the tuples that [`begin`] takes.
 pub struct RowEncoder {
     job: Uuid,
-    /// Each column's `"name":`.
-    keys: Vec<String>,
+    keys: ObjectKeys,
 }
 
 impl RowEncoder {
     pub fn new(job: Uuid, columns: &Columns) -> Self {
-        Self {
-            job,
-            keys: columns.names().iter().map(|name| format!("{}:", serde_json::json!(name))).collect(),
-        }
+        Self { job, keys: ObjectKeys::new(columns.names()) }
     }
 
     pub fn write<'a>(&self, number: u64, cells: impl Iterator<Item = &'a str> + Clone, out: &mut Vec<u8>) {
@@ -53,13 +56,8 @@ impl RowEncoder {
             }
         });
         field(out, |out| {
-            out.extend([JSONB_VERSION, b'{']);
-            for (index, (key, cell)) in self.keys.iter().zip(cells).enumerate() {
-                out.extend((index > 0).then_some(b','));
-                out.extend_from_slice(key.as_bytes());
-                serde_json::to_writer(&mut *out, cell).expect("memory takes any write");
-            }
-            out.push(b'}');
+            out.push(JSONB_VERSION);
+            self.keys.write(out, cells, write_json);
         });
     }
 }
@@ -105,19 +103,17 @@ pub async fn begin<E: From<Error>>(
     Ok(())
 }
 
-/// A job, not cancelled or failed, that has the same content. Inside a transaction the answer holds
-/// until the commit, as a rival load of that content waits here.
-pub async fn earlier_job(
-    db: &mut Connection,
-    job: &NewJob<'_>,
-    file_id: Uuid,
-) -> Result<Option<(Uuid, String)>> {
+/// The jobs that have the same content, and have published some of it or still may. Inside a
+/// transaction the answer holds until the commit, as a rival load of that content waits here.
+pub async fn twins(db: &mut Connection, content: &Fingerprint<'_>) -> Result<Vec<(Uuid, String)>> {
+    let Fingerprint { exercise, job_type, file_id } = *content;
     db.execute(sqlx::query("select pg_advisory_xact_lock(hashtextextended($1::text, 0))").bind(file_id))
         .await?;
     let sql = "select id, job_status from job
-               where file_id = $1 and collection_exercise_id = $2 and job_type = $3 and cancelled_at is null
-                   and job_status not in ('CANCELLED', 'VALIDATED_TOTAL_FAILURE')";
-    Ok(db.typed(sqlx::query(sql).bind(file_id).bind(job.exercise).bind(job.job_type)).await?.pop())
+               where file_id = $1 and collection_exercise_id = $2 and job_type = $3
+                   and (processing_row_number > 0
+                        or cancelled_at is null and job_status not in ('CANCELLED', 'VALIDATED_TOTAL_FAILURE'))";
+    db.typed(sqlx::query(sql).bind(file_id).bind(exercise).bind(job_type)).await
 }
 
 /// The Support Tool's Process button counts on `file_row_count` following the survey, not the file.

@@ -60,10 +60,12 @@ async fn write(
     verdicts: &Verdicts,
     lookup: Lookup,
 ) -> Result<Recorded> {
+    // The subquery and `coalesce` keep the planner from weighing each element of the lists.
     let (is_accepted, is_rejected) = match lookup {
-        Lookup::Position => {
-            ("ctid = any($2) and (id = any($3)) is true", "r.ctid = v.tid and (r.id = v.id) is true")
-        }
+        Lookup::Position => (
+            "ctid = any((select $2)::tid[]) and coalesce(id = any($3), false)",
+            "r.ctid = v.tid and (r.id = v.id) is true",
+        ),
         Lookup::PrimaryKey => ("id = any($3)", "r.id = v.id"),
     };
     let awaits = format!("({}) is true", awaits(phase));

@@ -100,3 +100,18 @@ async fn completions_know_the_commands() {
         .exits(0)
         .says("--collection-exercise");
 }
+
+#[tokio::test]
+async fn skipped_titles_are_named_and_an_erasure_needs_a_readable_flag() {
+    let file = "Erasures\n\ncaseId,fieldToUpdate,newValue\n1-1-1-1-1,phone,\n";
+    let (report, folder) = check(file, &["--type", "BULK_UPDATE_SAMPLE_SENSITIVE"]).await;
+    report.exits(0).says("Skipped as titles above the header: lines [1].");
+
+    fs::write(
+        folder.path().join("rules.json"),
+        json!([with(column("phone", &[]), "sensitive", "yes")]).to_string(),
+    )
+    .unwrap();
+    let args = ["check", "in.csv", "--rules", "rules.json", "--type", "BULK_UPDATE_SAMPLE_SENSITIVE"];
+    finish(job_processor(folder.path()).args(args)).await.exits(1).says("UsableRules");
+}

@@ -96,6 +96,6 @@ async fn events_can_be_read_back_from_googles_emulator() {
         .arg("doctor")
         .envs([("PUBSUB_EMULATOR_HOST", &*emulator.host), ("JOB_PROCESSOR_PUBSUB_PROJECT", "demo")]);
     doctor.env("QUEUECONFIG_NEW_CASE_TOPIC", "renamed");
-let report = finish(doctor.env("QUEUECONFIG_REFUSAL_EVENT_TOPIC", "absent")).await.exits(1);
+    let report = finish(doctor.env("QUEUECONFIG_REFUSAL_EVENT_TOPIC", "absent")).await.exits(1);
     report.says("may publish to projects/demo/topics/renamed").says("absent: NOT_FOUND");
 }

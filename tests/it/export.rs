@@ -272,3 +272,12 @@ async fn s3_gets_parts_of_which_a_failed_one_is_retried_and_a_failed_export_abor
     let next = finish(&mut to_s3(&world, &s3, |_| None).await).await.exits(0).json();
     assert_eq!(next["tables"][1]["since_run"], 4);
 }
+
+#[tokio::test]
+async fn a_table_that_has_no_blocks_of_its_own_is_refused() {
+    let world = World::new().await;
+    world.tool.sql("alter table cases rename to real_cases; create view cases as table real_cases").await;
+    world.tool.sql(format!("grant select on cases to {}", world.name)).await;
+    world.run(&["export", "--to", "out"]).await.exits(2).says("cases is not a plain table");
+    assert!(!world.folder.path().join("out/000001/manifest.json").exists());
+}

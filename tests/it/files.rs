@@ -73,7 +73,13 @@ async fn an_unusable_file_gets_its_line_and_cause() {
         (after_header(b"2,\"Jo,x\n3,\"Al\",y\n"), "line 4: a quote is unclosed, or text follows its end"),
         (after_header(b"2,\"J\no\0\",x\n"), "line 5: a NUL byte"),
         (after_header(b"2,Si\xe2n,x\n"), "line 4: bytes that are not UTF-8"),
-        (after_header(b"ID,Name,note\n"), "line 4: the header is repeated"),
+        (b"a-b-c-d-e,x,\nid,Name,note\n".into(), "line 1: this looks like a data row"),
+        (b"7,NAME,SECRET\n".into(), "line 1: no header with the columns"),
+        (
+            b"id,Name,note,Error row,Error line,Error reasons\n1,Jo,x\n2,Al,7,8,No\n".into(),
+            "line 3: the row has 5 cells, not 6",
+        ),
+        (after_header(b"note,ID,Name\n"), "line 4: the header is repeated"),
         (after_header(&vec![b'x'; 10_000_001]), "line 4: the row is longer than the limit"),
         (utf16("id,Name,note\n"), "line 1: a NUL byte; if the file is UTF-16"),
         (

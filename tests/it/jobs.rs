@@ -82,6 +82,10 @@ async fn retry_revives_only_a_job_that_failed_on_its_rules_and_still_has_its_row
     jobs(&world, "retry", half_staged).await.exits(2).says("its rows may be incomplete");
     jobs(&world, "cancel", cleared).await.exits(0).says("Deleted 2 rows");
     jobs(&world, "retry", cleared).await.exits(2).says("was cancelled");
+    let reloaded = world.tool.passed(world.exercise, "SAMPLE", &sample_rows(2)).await;
+    world.tool.set(reloaded, &format!("file_id = (select file_id from job where id = '{mended}')")).await;
+    jobs(&world, "retry", mended).await.exits(2).says("has the same rows");
+    jobs(&world, "cancel", reloaded).await.exits(0);
     assert_eq!(jobs(&world, "retry", mended).await.exits(0).json()["fatal_error_description"], Value::Null);
     assert_eq!(world.tool.settled(mended).await, summary("VALIDATED_OK", 2, 0, 0));
     jobs(&world, "retry", mended).await.exits(2).says("only a failed job");

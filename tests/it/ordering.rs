@@ -108,3 +108,21 @@ async fn bulk_jobs_of_one_type_and_exercise_take_turns_and_others_do_not_wait() 
     let events = world.broker.events("event_update-sample");
     assert_eq!(sorted(updates_by_case(&events).into_values()), [vec![0], vec![0, 1, 2]]);
 }
+
+#[tokio::test]
+async fn a_bulk_job_that_had_begun_is_finished_before_one_that_sorts_earlier() {
+    let world = World::new().await;
+    for (value, published) in [(1, 0), (0, 5)] {
+        let job = world
+            .tool
+            .passed(world.exercise, "BULK_UPDATE_SAMPLE", &[update("1-1-1-1-1", "ref", value)])
+            .await;
+        world
+            .tool
+            .set(job, &format!("job_status = 'PROCESSING_IN_PROGRESS', processing_row_number = {published}"))
+            .await;
+    }
+    let _daemon = world.daemon();
+    until("both jobs", async || world.broker.counts().accepted == 2).await;
+    assert_eq!(Vec::from_iter(updates_by_case(&world.broker.events("")).into_values()), [[0, 1]]);
+}

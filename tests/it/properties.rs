@@ -1,9 +1,13 @@
 //! Seeded property tests of what we parse: no panic, and answers that agree with a second opinion.
 
+use job_processor::domain::Columns;
 use job_processor::settings::{JdbcUrl, TlsMode};
 use job_processor::validation::Rule;
 use job_processor::validation::java::{self, Pattern};
 use rand::prelude::*;
+use serde_json::{Value, json};
+
+use crate::support::world::World;
 
 /// Up to `most` of the pieces, at random.
 pub fn soup(random: &mut StdRng, pieces: &[&str], most: usize) -> String {
@@ -149,4 +153,36 @@ fn a_jdbc_url_parses_or_is_refused_and_never_shows_its_password() {
         }
     }
     assert!(parsed > 2_000);
+}
+
+#[tokio::test]
+async fn cells_survive_the_trip_through_jsonb() {
+    let (world, mut random) = (World::new().await, StdRng::seed_from_u64(9));
+    let pieces = ["a", "é", "😀", "\"", "\\", "\n", "\u{1}", ", ", ": ", "}", "{", "null"];
+    let mut objects = Vec::new();
+    for _ in 0..2_000 {
+        let entry = |_| {
+            let (key, text) = (soup(&mut random, &pieces, 3), soup(&mut random, &pieces, 5));
+            (
+                key,
+                [json!(text), json!(text), json!(null), json!(true), json!(-2.5), json!(7)]
+                    .choose(&mut random)
+                    .unwrap()
+                    .clone(),
+            )
+        };
+        objects.push(Value::Object((0..4).map(entry).collect()));
+    }
+    let printed = sqlx::query_scalar("select object::text from unnest($1) object").bind(&objects);
+    let printed: Vec<String> = printed.fetch_all(&world.tool.0).await.unwrap();
+
+    for (object, json) in objects.iter().flat_map(Value::as_object).zip(&printed) {
+        let columns = Columns::new(object.keys().map(String::as_str));
+        let row = columns.read(json).unwrap();
+        for (slot, value) in object.values().enumerate() {
+            let text = value.as_str().map_or_else(|| value.to_string(), String::from);
+            assert_eq!(row.get(slot), (!value.is_null()).then_some(&*text), "{json}");
+        }
+        assert!(columns.read(&json[..json.len() - 1]).is_err(), "{json}");
+    }
 }

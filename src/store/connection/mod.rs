@@ -79,6 +79,8 @@ impl Connector {
             ("tcp_keepalives_idle", "30"),
             ("tcp_keepalives_interval", "10"),
             ("idle_in_transaction_session_timeout", &timeout),
+            // A row that someone else has locked should not keep a worker from other jobs.
+            ("lock_timeout", &(self.timeout / 6).as_millis().to_string()),
             // Counters rely on re-reading a row that another chunk has just changed.
             ("default_transaction_isolation", "read committed"),
             // A plan must see a chunk's own bounds and lists.
@@ -165,8 +167,12 @@ impl Connection {
 
     /// Lets the next queries read all of `job_row`, for as long as its size calls for.
     pub(super) async fn plan_for_scans(&mut self) -> Result<()> {
+        self.plan_for_slow_scans(1).await
+    }
+
+    pub(super) async fn plan_for_slow_scans(&mut self, patience: u32) -> Result<()> {
         let blocks = heap::blocks(self, "job_row").await?;
-        self.plan(true, self.usual_timeout * (1 + blocks / SCAN_BLOCKS_PER_TIMEOUT)).await
+        self.plan(true, self.usual_timeout * patience * (1 + blocks / SCAN_BLOCKS_PER_TIMEOUT)).await
     }
 
     async fn plan(&mut self, scanning: bool, timeout: Duration) -> Result<()> {
@@ -183,7 +189,12 @@ impl Connection {
 
     /// For a command that a person watches and can interrupt, and that lasts as long as its data.
     pub(super) async fn without_deadlines(&mut self) -> Result<()> {
-        self.set(&[("idle_in_transaction_session_timeout", "0"), ("tcp_user_timeout", "0")]).await?;
+        self.set(&[
+            ("idle_in_transaction_session_timeout", "0"),
+            ("tcp_user_timeout", "0"),
+            ("lock_timeout", "0"),
+        ])
+        .await?;
         self.plan(true, Duration::from_secs(7 * 86_400)).await
     }
 

@@ -65,8 +65,11 @@ impl Emulator {
     /// Creates a topic, and a subscription of the same name.
     pub async fn create(&self, project: &str, topic: &str) {
         let variables = [("PUBSUB_EMULATOR_HOST", &*self.host), ("JOB_PROCESSOR_PUBSUB_PROJECT", project)];
-        let sources = Sources::defaults().with_variables(variables.map(|(name, value)| (name.into(), value.into())));
-        topics::create(&sources.unwrap().pubsub().unwrap(), &format!("projects/{project}/topics/{topic}")).await.unwrap();
+        let sources =
+            Sources::defaults().with_variables(variables.map(|(name, value)| (name.into(), value.into())));
+        topics::create(&sources.unwrap().pubsub().unwrap(), &format!("projects/{project}/topics/{topic}"))
+            .await
+            .unwrap();
     }
 
     /// Takes so many events out of a subscription.
