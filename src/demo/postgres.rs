@@ -148,8 +148,11 @@ fn find_binaries() -> anyhow::Result<PathBuf> {
         .collect();
     installed.sort_by(|a, b| b.cmp(a));
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let mut folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute()).chain(installed);
-    folders.find(|folder| folder.join("initdb").exists() && folder.join("postgres").exists()).context(
-        "PostgreSQL's server programs were not found: run `apt-get install postgresql` or `brew install postgresql@17`",
+    let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute()).chain(installed);
+    // `initdb` may be a link from a folder that lacks the other programs.
+    let mut homes =
+        folders.filter_map(|folder| Some(folder.join("initdb").canonicalize().ok()?.parent()?.to_owned()));
+    homes.find(|home| home.join("postgres").exists()).context(
+"PostgreSQL's server programs were not found: run `apt-get install postgresql` or `brew install postgresql@17`",
     )
 }

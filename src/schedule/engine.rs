@@ -17,8 +17,8 @@ use crate::settings::Settings;
 use crate::store::locator::Locator;
 use crate::store::{Connector, Pool};
 
-/// Two of each kind of whole-table query may run, so that a slow one does not hold up every job.
-const SCANS_AT_ONCE: usize = 2;
+/// Ranking a census takes minutes, and must not hold up every other bulk job.
+const RANKINGS_AT_ONCE: usize = 2;
 
 pub struct Engine {
     pub(super) settings: Arc<Settings>,
@@ -51,8 +51,9 @@ impl Engine {
         Self {
             workers: pool.limited_to(settings.engine.workers),
             control: pool.limited_to(2),
-            ranking: pool.limited_to(SCANS_AT_ONCE),
-            locator: Locator::new(pool.limited_to(SCANS_AT_ONCE)),
+            ranking: pool.limited_to(RANKINGS_AT_ONCE),
+            // One scan at a time, so that more jobs share each.
+            locator: Locator::new(pool.limited_to(1)),
             validation_share: buffer.share(),
             topic_shares: job_types.iter().map(|job_type| (job_type.name, buffer.share())).collect(),
             pacer: settings.engine.max_events_per_second.map(Pacer::new),

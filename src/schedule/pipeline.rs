@@ -39,7 +39,7 @@ pub trait Stage: Send + Sync + 'static {
 pub struct Read<S: Stage + ?Sized> {
     pub chunk: S::Chunk,
     pub filled: Filled,
-    pub rest: Option<S::Slice>,
+    pub rest: Vec<S::Slice>,
 }
 
 #[derive(Clone, Copy)]
@@ -148,7 +148,7 @@ impl<S: Stage> Shared<S> {
         let Read { chunk, filled, rest } = self.stage.read(slice, Allowance { rows, bytes }).await?;
         room.shrink_to(filled.bytes);
         self.learn(&filled);
-        if let Some(rest) = rest {
+        for rest in rest.into_iter().rev() {
             self.put_back(rest, filled.refused_bytes);
             self.backlog_grew.notify_one();
         }
@@ -189,7 +189,7 @@ mod tests {
         async fn read(&self, slice: &mut u32, _: Allowance) -> Result<Read<Self>> {
             let mut filled = Filled::default();
             (filled.rows, filled.bytes) = (1, 10);
-            Ok(Read { chunk: *slice, filled, rest: None })
+            Ok(Read { chunk: *slice, filled, rest: Vec::new() })
         }
 
         async fn handle(&self, row: u32) -> Result<()> {

@@ -15,8 +15,9 @@ use crate::store::locator::Remaining;
 use crate::store::surveys::CollectionExercise;
 
 const STRIPES: i32 = 6;
-/// Below this, the extra commits cost more than stripes save.
-const FEWEST_ROWS_TO_STRIPE: u64 = 10_000;
+/// Below this there is little to save, and many such jobs at once would push each other's spans out
+/// of the cache between stripes.
+const FEWEST_ROWS_TO_STRIPE: u64 = 50_000;
 
 pub struct StagedJobValidator(Pipeline<RowChunkValidator>);
 

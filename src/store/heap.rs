@@ -14,6 +14,8 @@ use crate::error::Result;
 /// 4 MB of table.
 pub const SPAN_BLOCKS: u32 = 512;
 
+const HEAVY_ROW_BYTES: usize = 64 << 10;
+
 /// SQL for the number of the [`span`] that a row is in.
 pub(super) fn span_number() -> String {
     format!("(ctid::text::point)[0]::int8 / {SPAN_BLOCKS}")
@@ -24,6 +26,12 @@ pub(super) fn span_number() -> String {
 pub struct Tid {
     block: u32,
     offset: u16,
+}
+
+impl Tid {
+    pub(super) fn next(self) -> Self {
+        Self { offset: self.offset + 1, ..self }
+    }
 }
 
 pub type Span = Range<Tid>;
@@ -70,11 +78,17 @@ pub struct Filled {
 
 impl Filled {
     /// Shortens the span to what was read, and returns the rest of it.
-    pub fn split(&self, span: &mut Span) -> Option<Span> {
-        self.cut_short.then(|| {
-            let next = self.furthest.map_or(span.start, |tid| Tid { offset: tid.offset + 1, ..tid });
-            next..std::mem::replace(&mut span.end, next)
-        })
+    pub fn split(&self, span: &mut Span) -> Vec<Span> {
+        if !self.cut_short {
+            return Vec::new();
+        }
+        let next = self.furthest.map_or(span.start, Tid::next);
+        let end = std::mem::replace(&mut span.end, next);
+        // Rows that are stored out of line can fill a great many chunks from one span. Parting the rest
+        // at the next block lets several workers read them.
+        let is_heavy = self.furthest.is_some() && self.bytes / self.rows > HEAVY_ROW_BYTES;
+        let middle = if is_heavy { Tid { block: next.block + 1, offset: 0 } } else { end };
+        [next..middle, middle..end].into_iter().filter(|part| !part.is_empty()).collect()
     }
 }
 

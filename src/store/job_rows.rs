@@ -12,8 +12,8 @@ use super::{Connection, composed, jobs};
 use crate::domain::{Columns, MAX_ROW_BYTES, Phase, Row, UnreadableRow};
 use crate::error::{Error, Result};
 
-/// What a row in flight costs beside its JSON: bookkeeping, and its event's header.
-const ROW_OVERHEAD_BYTES: usize = 512;
+/// What a row in flight costs beside its JSON: its event's header, and the client's bookkeeping.
+const ROW_OVERHEAD_BYTES: usize = 1024;
 
 /// A row's identity, and a hint at where to find it again.
 #[derive(Debug, Clone, Copy)]
@@ -57,16 +57,18 @@ impl Slice {
     }
 
     /// Shrinks the slice to what was read, and returns the rest of it.
-    pub fn split(&mut self, read: &[JobRow], filled: &Filled) -> Option<Self> {
+    pub fn split(&mut self, read: &[JobRow], filled: &Filled) -> Vec<Self> {
         match self {
-            Self::Striped { span, stripe, stripes } => {
-                filled.split(span).map(|span| Self::Striped { span, stripe: *stripe, stripes: *stripes })
-            }
+            Self::Striped { span, stripe, stripes } => filled
+                .split(span)
+                .into_iter()
+                .map(|span| Self::Striped { span, stripe: *stripe, stripes: *stripes })
+                .collect(),
             Self::Listed(ids) if filled.cut_short && read.len() < ids.len() => {
                 let read: HashSet<Uuid> = read.iter().map(|row| row.key.id).collect();
-                Some(Self::Listed(ids.extract_if(.., |id| !read.contains(id)).collect()))
+                vec![Self::Listed(ids.extract_if(.., |id| !read.contains(id)).collect())]
             }
-            Self::Listed(_) | Self::Tidy(_) => None,
+            Self::Listed(_) | Self::Tidy(_) => Vec::new(),
         }
     }
 }

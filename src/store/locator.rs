@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
-use super::heap::{self, Span};
+use super::heap::{self, Span, Tid};
 use super::job_rows::awaits;
 use super::{Connection, Pool, composed};
 use crate::domain::Phase;
@@ -69,21 +69,20 @@ impl Locator {
     }
 }
 
-/// A job, whether its rows await publishing, a span's number (none for rejected rows), and a count.
-type Group = (Uuid, bool, Option<i64>, i64);
+/// A job, whether these rows await publishing, whether they are rejected, and their first and last
+/// position and their number within one span.
+type Group = (Uuid, bool, bool, Tid, Tid, i64);
 
 async fn scan(db: &mut Connection, requests: &[Request]) -> Result<Vec<Group>> {
     let jobs_in = |phase| requests.iter().filter(|r| r.phase == phase).map(|r| r.job).collect::<Vec<_>>();
     let (staged, sendable) = (awaits(Phase::Validation), awaits(Phase::Publishing));
     let span = heap::span_number();
     let sql = format!(
-        "select job_id, {sendable},
-             case when job_row_status <> 'VALIDATED_ERROR' then {span} end,
-             count(*)
+        "select job_id, {sendable}, job_row_status = 'VALIDATED_ERROR', min(ctid), max(ctid), count(*)
          from job_row
          where job_id = any($1) and ({staged} or job_row_status = 'VALIDATED_ERROR')
             or job_id = any($2) and {sendable}
-         group by 1, 2, 3"
+         group by 1, 2, 3, case when job_row_status <> 'VALIDATED_ERROR' then {span} end"
     );
     db.plan_for_scans().await?;
     let mut groups: Vec<Group> =
@@ -94,15 +93,14 @@ async fn scan(db: &mut Connection, requests: &[Request]) -> Result<Vec<Group>> {
 
 fn remaining(groups: &[Group], job: Uuid, phase: Phase) -> Remaining {
     let mut remaining = Remaining::default();
-    for &(_, _, span, rows) in
+    for &(_, _, rejected, first, last, rows) in
         groups.iter().filter(|group| group.0 == job && group.1 == (phase == Phase::Publishing))
     {
-        match span {
-            Some(number) => {
-                remaining.spans.push(heap::span(number as u32));
-                remaining.rows += rows as u64;
-            }
-            None => remaining.has_rejected_rows = true,
+        if rejected {
+            remaining.has_rejected_rows = true;
+        } else {
+            remaining.spans.push(first..last.next());
+            remaining.rows += rows as u64;
         }
     }
     remaining

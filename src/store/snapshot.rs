@@ -68,6 +68,8 @@ enum Rendering {
     Uuid,
     Integer,
     Text,
+    Bytes,
+    Json,
     ByServer,
 }
 
@@ -78,6 +80,8 @@ impl Rendering {
             Some("uuid") => Self::Uuid,
             Some("integer" | "bigint") => Self::Integer,
             Some("text" | "character varying") => Self::Text,
+            Some("bytea") => Self::Bytes,
+            Some("jsonb") => Self::Json,
             _ => Self::ByServer,
         }
     }
@@ -87,12 +91,24 @@ impl Rendering {
             Self::Uuid => write_json(out, &row.try_get_unchecked::<Option<Uuid>, _>(index)?),
             Self::Integer => write_json(out, &row.try_get_unchecked::<Option<i64>, _>(index)?),
             Self::Text => write_json(out, &row.try_get_unchecked::<Option<&str>, _>(index)?),
-            Self::ByServer => {
+            Self::Bytes => match row.try_get_unchecked::<Option<&[u8]>, _>(index)? {
+                Some(bytes) => write_hex(bytes, out),
+                None => out.extend_from_slice(b"null"),
+            },
+            Self::Json | Self::ByServer => {
                 out.extend_from_slice(row.try_get_unchecked::<Option<&[u8]>, _>(index)?.unwrap_or(b"null"))
             }
         }
         Ok(())
     }
+}
+
+/// As the server writes `bytea` in JSON.
+fn write_hex(bytes: &[u8], out: &mut Vec<u8>) {
+    let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
+    out.extend_from_slice(br#""\\x"#);
+    out.extend(bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]));
+    out.push(b'"');
 }
 
 /// Reads spans of one table as JSON Lines.
@@ -107,6 +123,7 @@ impl TableReader {
     /// With `since`, only rows written by transactions that the earlier snapshot may not have seen.
     pub fn new(snapshot: &Snapshot, table: &str, columns: &[Column], since: Option<&Snapshot>) -> Self {
         let selected = columns.iter().map(|column| match Rendering::of(column) {
+            Rendering::Json => format!(", {}::text", identifier(&column.name)),
             Rendering::ByServer => format!(", to_jsonb({})::text", identifier(&column.name)),
             _ => format!(", {}", identifier(&column.name)),
         });

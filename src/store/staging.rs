@@ -78,6 +78,8 @@ pub async fn begin<E: From<Error>>(
     mut tuples: impl Stream<Item = Result<Vec<u8>, E>> + Unpin,
 ) -> Result<(), E> {
     db.without_deadlines().await?;
+    // Or the foreign key's check would be planned afresh for each row.
+    db.set(&[("plan_cache_mode", "auto")]).await?;
     db.execute(sqlx::query("begin")).await?;
     let sql = "insert into job (id, collection_exercise_id, job_type, file_name, created_by, job_status, file_id,
                    file_row_count, staging_row_number, validating_row_number, processing_row_number, error_row_count,

@@ -58,6 +58,7 @@ async fn every_table_is_exported_row_for_row_and_the_manifest_agrees() {
     let job = world.tool.upload(world.exercise, "SAMPLE", &rows).await;
     world.tool.set(job, &format!("file_name = '{awkward}', error_row_count = -7")).await;
     world.tool.sql(r#"alter table job add "odd ""name" json default e'{\n"a": 1}', add tags varchar(9)[] default '{a}'"#).await;
+    world.tool.sql(r"update job_row set original_row_data = '\x00a0ff'").await;
     fill(&world).await;
 
     let manifest = export(&world, &[EVERYTHING, "--workers", "3"]).await;
