@@ -8,5 +8,5 @@ resources:
 #   - export
 images:
   - name: job-processor
-    newName: registry.example.com/job-processor
+    newName: my-registry/job-processor
     newTag: 0.1.0

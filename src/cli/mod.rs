@@ -85,11 +85,17 @@ pub fn main() -> ExitCode {
 async fn dispatch(cli: Cli) -> anyhow::Result<Exit> {
     let sources = || Sources::load(cli.config.as_deref());
     let connector = || anyhow::Ok(Connector::new(&sources()?.database()?)?);
-    let stop = stop_on_signal()?;
+    let stop = CancellationToken::new();
+    stop_on(SignalKind::terminate(), &stop)?;
+    stop_on(SignalKind::interrupt(), &stop)?;
     match cli.command.unwrap_or(Command::Run) {
         Command::Run => run::run(&sources()?, &stop).await,
         Command::Export(args) => export::run(args, &sources()?, &stop).await,
-        Command::Demo(args) => interruptible(&stop, demo::run(args)).await,
+        Command::Demo(args) => {
+            // Its database would outlive a terminal that is closed.
+            stop_on(SignalKind::hangup(), &stop)?;
+            interruptible(&stop, demo::run(args)).await
+        }
         Command::Check(args) => interruptible(&stop, check::run(args)).await,
         Command::Load(args) => interruptible(&stop, load::run(args, &connector()?)).await,
         Command::Jobs(args) => interruptible(&stop, jobs::run(args, &connector()?)).await,
@@ -118,15 +124,12 @@ async fn interruptible(
     stop.run_until_cancelled(command).await.context("interrupted")?
 }
 
-/// A token that SIGTERM or SIGINT cancels, in place of ending the process.
-fn stop_on_signal() -> anyhow::Result<CancellationToken> {
-    let stop = CancellationToken::new();
-    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-        let (mut signal, stop) = (signal(kind)?, stop.clone());
-        tokio::spawn(async move {
-            signal.recv().await;
-            stop.cancel();
-        });
-    }
-    Ok(stop)
+/// Makes the signal cancel the token, in place of ending the process.
+fn stop_on(kind: SignalKind, stop: &CancellationToken) -> std::io::Result<()> {
+    let (mut signal, stop) = (signal(kind)?, stop.clone());
+    tokio::spawn(async move {
+        signal.recv().await;
+        stop.cancel();
+    });
+    Ok(())
 }

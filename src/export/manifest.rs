@@ -66,3 +66,25 @@ impl TableEntry {
         None
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Runs outlive the version that wrote them.
+    #[test]
+    fn a_manifest_of_format_1_is_read_whole() {
+        let stored = serde_json::json!({
+            "format_version": 1,
+            "run": 7,
+            "snapshot": { "time": "2031-03-03T09:30:00Z", "history": "71/1/5", "xmin": 740, "xmax": 744 },
+            "tables": [{
+                "name": "cases", "file": "cases.jsonl", "oid": 16400, "rows": 1, "bytes": 46,
+                "columns": [{ "name": "id", "type": "uuid" }], "omitted_columns": ["sample"],
+                "since_run": 6, "whole_because": null,
+            }],
+        });
+        let manifest: Manifest = serde_json::from_value(stored.clone()).unwrap();
+        assert_eq!(serde_json::to_value(manifest).unwrap(), stored);
+    }
+}

@@ -113,12 +113,8 @@ impl JobRun {
         let (done, total) = job.progress(D::PHASE);
         let blocks = heap::blocks(&mut *engine.control.acquire().await?, "job_row").await?;
         if total - done >= blocks.into() {
-            driver
-                .pass(
-                    self,
-                    Remaining { spans: heap::spans(blocks), rows: total - done, ..Default::default() },
-                )
-                .await?;
+            let anywhere = Remaining { spans: heap::spans(blocks), rows: total - done, ..Default::default() };
+            driver.pass(self, anywhere).await?;
         }
         loop {
             let remaining = self.unless_stopped(engine.locator.remaining(id, D::PHASE)).await?;

@@ -76,6 +76,8 @@ async fn the_surveys_separator_and_header_setting_apply() {
 async fn the_same_rows_are_refused_unless_asked_again_or_their_job_came_to_nothing() {
     let world = World::new().await;
     let first = job_id(&load(&world, &file(3), &[]).await.exits(0));
+    // Stored, and compared with by later versions, so it must never change.
+    assert_eq!(world.tool.job(first).await["file_id"], "f0061cdd-dc50-8217-8459-ceb9d580472c");
     let resaved = format!("\u{feff}{}", file(3).replace(',', ";").replace('\n', "\r\n"));
     load(&world, &resaved, &[]).await.exits(2).says(&first.to_string()).says("--again");
     load(&world, &file(4), &[]).await.exits(0);
