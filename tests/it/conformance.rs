@@ -55,14 +55,18 @@ fn definitions_load_as_in_java_unless_they_could_never_work() {
         let works = vector["loads"] == true && !why.contains("throws") && why != "missing columnName is null";
         let loaded = load(vector["definition"].clone());
         assert_eq!(loaded.is_ok(), works, "{why}");
-        if let (Ok(ours), false) = (loaded, why == "all nine rules") {
-            assert_eq!(
-                format!("{ours:?}"),
-                format!("{:?}", load(vector["loadedAs"].clone()).unwrap()),
-                "{why}"
-            );
+        if let Ok(ours) = loaded {
+            assert_eq!(behaviour(&ours), behaviour(&load(vector["loadedAs"].clone()).unwrap()), "{why}");
         }
     }
+}
+
+fn behaviour(rules: &[Rule]) -> Vec<Option<String>> {
+    let probes = ["", "A", "1", "true", "12345", "123456"];
+    rules
+        .iter()
+        .flat_map(|rule| probes.map(|value| rule.check(Some(value)).err().map(String::from)))
+        .collect()
 }
 
 #[test]

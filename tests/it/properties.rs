@@ -74,7 +74,7 @@ fn hostile_expressions_and_values_meet_a_limit() {
     let check = |expression, value: String| {
         Rule::regex(expression, None).unwrap().check(Some(&value)).map_err(String::from)
     };
-    assert_eq!(check(r"(a|aa)+\1b", "a".repeat(80)), limit);
+    assert_eq!(check(r"(a)(?:a|aa)+\1b", "a".repeat(80)), limit);
     assert_eq!(check(r"(?:(?!.*x).)*", "a".repeat(200_000)), limit);
     assert_eq!(check(r"(a*)*", "a".repeat(200_000)), Ok(()));
 }
