@@ -2,6 +2,9 @@
 //!
 //! Every message here is safe to log, so text from a peer is vetted on its way in.
 
+use anyhow::Context;
+use tokio_util::sync::CancellationToken;
+
 use crate::validation::UnusableRules;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -73,4 +76,12 @@ impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
         Self::File(error.to_string())
     }
+}
+
+/// A stop drops the work of a command, which removes its temporary files and ends its transactions.
+pub async fn interruptible<T>(
+    stop: &CancellationToken,
+    work: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
+    stop.run_until_cancelled(work).await.context("interrupted")?
 }

@@ -30,10 +30,11 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<Exit> {
-    let (job_type, rules) = (args.kind.job_type, read_rules(&args.rules)?);
+    let (job_type, rules) = (args.kind.job_type, read_rules(&args.rules).await?);
     let validator = (job_type.validator)(&rules)?;
     let in_file = || args.file.display().to_string();
-    let reader = Reader::open(&args.file, job_type.columns(&rules)?, &args.options.dialect(None))
+    let reader = Reader::open(&args.file, job_type.columns(&rules)?, args.options.dialect(None))
+        .await
         .with_context(in_file)?;
 
     note_titles(reader.title_lines());

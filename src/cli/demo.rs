@@ -57,7 +57,7 @@ struct Demo {
 
 pub async fn run(args: Args) -> anyhow::Result<Exit> {
     let rules = match &args.rules {
-        Some(path) => read_rules(path)?,
+        Some(path) => read_rules(path).await?,
         None => SurveyRules(serde_json::from_str(example::RULES)?),
     };
     say!("Starting a private PostgreSQL.");

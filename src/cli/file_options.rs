@@ -49,9 +49,9 @@ pub fn note_titles(lines: &[u64]) {
     }
 }
 
-pub fn read_rules(path: &Path) -> anyhow::Result<SurveyRules> {
-    let read = || anyhow::Ok(SurveyRules(serde_json::from_str(&read_text(path)?).context("not valid JSON")?));
-    read().with_context(|| path.display().to_string())
+pub async fn read_rules(path: &Path) -> anyhow::Result<SurveyRules> {
+    let read = async { anyhow::Ok(serde_json::from_str(&read_text(path).await?).context("not valid JSON")?) };
+    read.await.map(SurveyRules).with_context(|| path.display().to_string())
 }
 
 /// Fits the `varchar(255)` that records who did something.

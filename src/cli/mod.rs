@@ -17,11 +17,11 @@ mod run;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use crate::error::interruptible;
 use crate::settings::Sources;
 use crate::store::{Connector, schema};
 
@@ -114,14 +114,6 @@ async fn migrate(connector: &Connector) -> anyhow::Result<Exit> {
     schema::migrate(&mut connector.connect().await?, connector.schema()).await?;
     say!("Schema {} is up to date.", connector.schema());
     Ok(Exit::Clean)
-}
-
-/// A signal drops the command, which removes its temporary files and ends its transactions.
-async fn interruptible(
-    stop: &CancellationToken,
-    command: impl Future<Output = anyhow::Result<Exit>>,
-) -> anyhow::Result<Exit> {
-    stop.run_until_cancelled(command).await.context("interrupted")?
 }
 
 /// Makes the signal cancel the token, in place of ending the process.

@@ -18,7 +18,7 @@ pub use destination::Destination;
 pub use manifest::{Manifest, TableEntry};
 pub use tables::table_names;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, interruptible};
 use crate::schedule::Buffer;
 use crate::schedule::pipeline::{Limits, Pipeline, Read, Stage};
 use crate::store::heap::{self, Allowance, SPAN_BLOCKS, Span};
@@ -64,7 +64,7 @@ impl Export {
             let manifest = Manifest::new(run, snapshot::take(&mut keeper, &self.tables).await?);
             anyhow::Ok((keeper, earlier, manifest))
         };
-        let (mut keeper, earlier, mut manifest) = unless_stopped(stop, begin).await?;
+        let (mut keeper, earlier, mut manifest) = interruptible(stop, begin).await?;
         let pool = Arc::new(Pool::new(connector.clone(), self.workers));
 
         for &table in &self.tables {
@@ -86,7 +86,7 @@ impl Export {
                 tokio::try_join!(extract, upload.gather(gathered))?;
                 upload.finish().await
             };
-            let written = unless_stopped(stop, write).await;
+            let written = interruptible(stop, write).await;
             if written.is_err() {
                 upload.abort().await;
             }
@@ -94,7 +94,7 @@ impl Export {
             entry.rows = progress.rows.load(Relaxed);
             manifest.tables.push(entry);
         }
-        unless_stopped(stop, destination.finish_run(&manifest)).await?;
+        interruptible(stop, destination.finish_run(&manifest)).await?;
         Ok(manifest)
     }
 
@@ -106,13 +106,6 @@ impl Export {
         // It is stopped by being dropped: nothing that is in flight needs recording.
         Ok(pipeline.drain(&CancellationToken::new()).await?)
     }
-}
-
-async fn unless_stopped<T>(
-    stop: &CancellationToken,
-    work: impl Future<Output = anyhow::Result<T>>,
-) -> anyhow::Result<T> {
-    stop.run_until_cancelled(work).await.context("interrupted")?
 }
 
 struct Extractor {

@@ -1,6 +1,5 @@
 //! Turns a file's bytes into UTF-8, and refuses what is not text.
 
-use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::Path;
 
@@ -55,6 +54,6 @@ pub fn as_text<'a>(bytes: &'a [u8], encoding: &'static Encoding, line: u64) -> R
 }
 
 /// A whole text file, in UTF-8 or with a byte order mark.
-pub fn read_text(path: &Path) -> Result<String, FileError> {
-    Ok(io::read_to_string(open(File::open(path)?, None)?.0)?)
+pub async fn read_text(path: &Path) -> Result<String, FileError> {
+    Ok(io::read_to_string(open(Cursor::new(tokio::fs::read(path).await?), None)?.0)?)
 }

@@ -81,18 +81,19 @@ impl Load<'_> {
         };
         let (columns, in_file) =
             (self.job_type.columns(&self.survey.rules)?, || self.path.display().to_string());
-        let open = || Reader::open(self.path, columns.clone(), &self.dialect).with_context(in_file);
+        let open =
+            async || Reader::open(self.path, columns.clone(), self.dialect).await.with_context(in_file);
 
         // A file that can be read twice is refused in seconds, not after minutes of staging.
         let mut expected_rows = None;
         if self.path.is_file() {
-            let content = Content::of(open()?).await.with_context(in_file)?;
+            let content = Content::of(open().await?).await.with_context(in_file)?;
             self.admit(&mut db, content).await?;
             expected_rows = Some(content.rows);
         }
 
         let encoder = RowEncoder::new(job.id, &columns);
-        let reader = open()?;
+        let reader = open().await?;
         let titles = reader.title_lines().to_vec();
         let blocks = reader.map(move |block| {
             let (mut content, mut tuples) = (Content::default(), Vec::new());

@@ -63,8 +63,11 @@ pub struct FileRow<'a> {
 }
 
 impl Reader {
-    pub fn open(path: &Path, columns: Columns, dialect: &Dialect) -> Result<Self, FileError> {
-        Self::new(File::open(path)?, columns, dialect)
+    /// Opening a pipe waits for its writer, so it is done aside, where it cannot delay an interrupt.
+    pub async fn open(path: &Path, columns: Columns, dialect: Dialect) -> Result<Self, FileError> {
+        let path = path.to_owned();
+        let opened = spawn_blocking(move || Self::new(File::open(path)?, columns, &dialect));
+        opened.await.map_err(std::io::Error::other)?
     }
 
     pub fn new(

@@ -3,10 +3,12 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use nix::sys::signal::Signal;
+use nix::sys::stat::Mode;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::support::process::{Finished, finish, job_processor};
+use crate::support::process::{Finished, Running, finish, job_processor};
 use crate::support::*;
 
 pub const HEADER: &str = "ref,town,notes,phone\n";
@@ -114,4 +116,20 @@ async fn skipped_titles_are_named_and_an_erasure_needs_a_readable_flag() {
     .unwrap();
     let args = ["check", "in.csv", "--rules", "rules.json", "--type", "BULK_UPDATE_SAMPLE_SENSITIVE"];
     finish(job_processor(folder.path()).args(args)).await.exits(1).says("UsableRules");
+}
+
+#[tokio::test]
+async fn an_interrupt_ends_the_wait_for_a_silent_pipe() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("rules.json"), survey_rules().to_string()).unwrap();
+    let pipe = folder.path().join("pipe");
+    nix::unistd::mkfifo(&pipe, Mode::S_IRWXU).unwrap();
+    for rules in ["rules.json", "pipe"] {
+        let mut running =
+            Running::start(job_processor(folder.path()).args(["check", "pipe", "--rules", rules]));
+        // This returns once the command has opened the other end.
+        let _writer = tokio::fs::File::options().write(true).open(&pipe).await.unwrap();
+        running.signal(Signal::SIGINT);
+        assert_eq!(running.exit_code().await, Some(2));
+    }
 }
