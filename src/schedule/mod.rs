@@ -11,6 +11,7 @@ mod retry;
 mod row_chunk_processor;
 mod row_chunk_validator;
 mod staged_job_validator;
+mod stagger;
 mod validated_job_processor;
 
 pub use buffer::{Buffer, Share};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::job_run::{Driver, JobRun};
 use super::pipeline::{Limits, Pipeline};
 use super::row_chunk_validator::RowChunkValidator;
+use super::stagger::staggered;
 use crate::domain::{Job, Phase};
 use crate::error::Result;
 use crate::job_types::JobType;
@@ -14,12 +15,15 @@ use crate::store::jobs::QueuedJob;
 use crate::store::locator::Remaining;
 use crate::store::surveys::CollectionExercise;
 
-const STRIPES: i32 = 6;
+const STRIPES: usize = 6;
 /// Below this there is little to save, and many such jobs at once would push each other's spans out
 /// of the cache between stripes.
 const FEWEST_ROWS_TO_STRIPE: u64 = 50_000;
 
-pub struct StagedJobValidator(Pipeline<RowChunkValidator>);
+pub struct StagedJobValidator {
+    chunks_in_flight: usize,
+    pipeline: Pipeline<RowChunkValidator>,
+}
 
 impl Driver for StagedJobValidator {
     const PHASE: Phase = Phase::Validation;
@@ -37,13 +41,18 @@ impl Driver for StagedJobValidator {
         let settings = &run.engine.settings.engine;
         let limits = Limits { chunk_rows: settings.chunk_rows, chunks_in_flight: 2 * settings.workers };
         let stage = RowChunkValidator::new(run.clone(), job, job_type, exercise)?;
-        Ok(Self(Pipeline::new(stage, run.engine.validation_share.clone(), limits)))
+        Ok(Self {
+            chunks_in_flight: limits.chunks_in_flight,
+            pipeline: Pipeline::new(stage, run.engine.validation_share.clone(), limits),
+        })
     }
 
     async fn pass(&mut self, run: &JobRun, remaining: Remaining) -> Result<()> {
-        let stripes = if remaining.rows < FEWEST_ROWS_TO_STRIPE { 1 } else { STRIPES };
-        let band = 4 * run.engine.settings.engine.workers;
-        run.complete(&mut self.0, striped(&remaining.spans, band, stripes)).await
+        let slices = match remaining.rows {
+            ..FEWEST_ROWS_TO_STRIPE => remaining.spans.into_iter().map(Slice::whole).collect(),
+            _ => striped(&remaining.spans, self.chunks_in_flight),
+        };
+        run.complete(&mut self.pipeline, slices).await
     }
 }
 
@@ -51,17 +60,12 @@ impl Driver for StagedJobValidator {
 /// key. Once one stripe of a page has moved out and committed, reading the next prunes the page,
 /// and the other stripes are updated in place.
 ///
-/// Pruning waits for every older transaction, so a stripe crosses a whole band of spans before the
-/// next begins. A band is still small enough to stay in the server's cache.
-fn striped(spans: &[Span], band: usize, stripes: i32) -> Vec<Slice> {
-    let mut slices = Vec::new();
-    for band in spans.chunks(band) {
-        for stripe in 0..stripes {
-            slices.extend(band.iter().map(|span| Slice::Striped { span: span.clone(), stripe, stripes }));
-        }
-        if stripes > 1 {
-            slices.extend(band.iter().cloned().map(Slice::Tidy));
-        }
-    }
-    slices
+/// Pruning waits for every older transaction, so twice the chunks in flight come between two stripes.
+fn striped(spans: &[Span], chunks_in_flight: usize) -> Vec<Slice> {
+    let visits = staggered(spans, STRIPES + 1, (2 * chunks_in_flight / STRIPES).max(1));
+    let slices = visits.map(|(span, stripe)| match stripe {
+        STRIPES => Slice::Tidy(span),
+        _ => Slice::Striped { span, stripe: stripe as i32, stripes: STRIPES as i32 },
+    });
+    slices.collect()
 }

@@ -6,6 +6,7 @@ use super::job_run::{Driver, JobRun};
 use super::pacer::Pacer;
 use super::pipeline::{Limits, Pipeline};
 use super::row_chunk_processor::RowChunkProcessor;
+use super::stagger::staggered;
 use crate::domain::{Job, Phase};
 use crate::error::Result;
 use crate::job_types::{JobType, JobTypeHelper, Layout};
@@ -57,12 +58,9 @@ impl Driver for ValidatedJobProcessor {
             self.publish_repeats(run, ordered_within).await?;
         }
         // Each span is tidied once the chunks in flight have surely moved past it.
-        let (spans, lag) = (&remaining.spans, self.limits.chunks_in_flight);
-        let mut slices = Vec::new();
-        for (index, span) in spans.iter().enumerate() {
-            slices.push(Slice::whole(span.clone()));
-            slices.extend(index.checked_sub(lag).map(|earlier| Slice::Tidy(spans[earlier].clone())));
-        }
+        let visits = staggered(&remaining.spans, 2, self.limits.chunks_in_flight);
+        let slices =
+            visits.map(|(span, visit)| if visit == 0 { Slice::whole(span) } else { Slice::Tidy(span) });
         run.complete(&mut self.pipeline, slices).await
     }
 }

@@ -8,7 +8,7 @@ use sqlx::postgres::types::Oid;
 use sqlx::postgres::{PgArgumentBuffer, PgHasArrayType, PgRow, PgTypeInfo, PgValueRef};
 use sqlx::{Decode, Encode, Postgres, Row, Type};
 
-use super::{Connection, Query, identifier};
+use super::{Connection, Query, composed, identifier};
 use crate::error::Result;
 
 /// 4 MB of table.
@@ -54,6 +54,12 @@ pub async fn blocks(db: &mut Connection, table: &str) -> Result<u32> {
     let sql = "select pg_relation_size($1::text::regclass) / current_setting('block_size')::int";
     let (blocks,): (i64,) = db.one(sqlx::query(sql).bind(identifier(table))).await?;
     Ok(blocks as u32)
+}
+
+/// A scan has the server prune the dead rows from each page that it passes.
+pub(super) async fn prune(db: &mut Connection, table: &str, span: &Span) -> Result<()> {
+    let sql = format!("select count(*) from {} where ctid >= $1 and ctid < $2", identifier(table));
+    db.execute(composed(sql).bind(span.start).bind(span.end)).await
 }
 
 /// The most that one read may bring back. Blocks do not bound it: large values are compressed or

@@ -8,7 +8,7 @@ use sqlx::Row as _;
 use uuid::Uuid;
 
 use super::heap::{self, Allowance, Filled, Span, Tid};
-use super::{Connection, composed, jobs};
+use super::{Connection, Query, composed, jobs};
 use crate::domain::{Columns, MAX_ROW_BYTES, Phase, Row, UnreadableRow};
 use crate::error::{Error, Result};
 
@@ -89,33 +89,17 @@ pub async fn read(
     slice: &Slice,
     allowance: Allowance,
 ) -> Result<(Vec<JobRow>, Filled)> {
-    let within = match slice {
-        Slice::Striped { stripes: 1, .. } => "ctid >= $4 and ctid < $5",
-        Slice::Striped { .. } => "ctid >= $4 and ctid < $5 and abs(original_row_line_number % $6) = $7",
-        Slice::Listed(_) => "id = any($4)",
-        // A condition that no row meets, and that the planner cannot see through.
-        Slice::Tidy(_) => "ctid >= $4 and ctid < $5 and job_id < job_id",
-    };
-    let (awaits, wanted) = (awaits(phase), jobs::wanted(phase));
-    // The server keeps back JSON that could not fit, and tells us only its size. What is
-    // usually null costs nothing to send.
-    let query = composed(format!(
-        "select ctid, id, nullif(published, false), case when octet_length(json) > $3 then octet_length(json) end,
-             case when octet_length(json) <= $3 then json end
-         from (select ctid, id, job_row_status = 'PROCESSED' as published, coalesce(row_data::text, '') as json
-               from job_row
-               where {within} and (job_id = $1) is true and ({awaits}) is true and {wanted}
-               limit $2) chunk"
-    ))
-    .bind(job)
-    .bind(allowance.rows as i64)
-    .bind(allowance.bytes.min(MAX_ROW_BYTES) as i32);
     let query = match slice {
-        Slice::Striped { span, stripes: 1, .. } | Slice::Tidy(span) => query.bind(span.start).bind(span.end),
         Slice::Striped { span, stripe, stripes } => {
-            query.bind(span.start).bind(span.end).bind(stripes).bind(stripe)
+            let (within, among) = ("ctid >= $4 and ctid < $5", "abs(original_row_line_number % $6) = $7");
+            select(job, phase, allowance, within, among)
+                .bind(span.start)
+                .bind(span.end)
+                .bind(stripes)
+                .bind(stripe)
         }
-        Slice::Listed(ids) => query.bind(ids),
+        Slice::Listed(ids) => select(job, phase, allowance, "id = any($4)", "true").bind(ids),
+        Slice::Tidy(span) => return heap::prune(db, "job_row", span).await.map(|()| Default::default()),
     };
 
     let mut rows = Vec::new();
@@ -138,4 +122,21 @@ pub async fn read(
         return Err(Error::Withdrawn);
     }
     Ok((rows, filled))
+}
+
+/// `within` says where to look, and `among` which of the rows there to take. The server keeps back
+/// JSON that could not fit, and tells us only its size. What is usually null costs nothing to send.
+fn select<'a>(job: Uuid, phase: Phase, allowance: Allowance, within: &str, among: &str) -> Query<'a> {
+    let (awaits, wanted) = (awaits(phase), jobs::wanted(phase));
+    composed(format!(
+        "select ctid, id, nullif(published, false), case when octet_length(json) > $3 then octet_length(json) end,
+             case when octet_length(json) <= $3 then json end
+         from (select ctid, id, job_row_status = 'PROCESSED' as published, coalesce(row_data::text, '') as json
+               from job_row
+               where {within} and ({among} and job_id = $1 and {awaits}) is true and {wanted}
+               limit $2) chunk"
+    ))
+    .bind(job)
+    .bind(allowance.rows as i64)
+    .bind(allowance.bytes.min(MAX_ROW_BYTES) as i32)
 }
