@@ -1,8 +1,10 @@
 //! The daemon, with default settings, beside plain SQL on an identical table: one connection that
 //! reads every row's data, updates every row, reads them again and deletes them.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
+use futures_util::future::OptionFuture;
 use sqlx::{Postgres, Transaction};
 
 use crate::support::process::Running;
@@ -10,6 +12,10 @@ use crate::support::services::Emulator;
 use crate::support::world::{PROJECT, World};
 use crate::workload::Workload;
 use crate::{Bench, SMALL, Timing, report};
+
+/// Events a second. The emulator copies its whole backlog for each hundred that it hands out, so they
+/// are read as they arrive, and sent no faster than it can keep up with.
+const EMULATOR_PACE: usize = 10_000;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Setting {
@@ -132,6 +138,7 @@ async fn daemon(
         .env_remove("JOB_PROCESSOR_ENGINE_MAX_BACKOFF_SECONDS");
     if let Some(emulator) = emulator {
         command.env("SPRING_CLOUD_GCP_PUBSUB_EMULATOR_HOST", &emulator.host);
+        command.env("JOB_PROCESSOR_ENGINE_MAX_EVENTS_PER_SECOND", EMULATOR_PACE.to_string());
         emulator.create(PROJECT, "event_new-case").await;
     }
     let daemon = Running::start(&mut command);
@@ -145,26 +152,28 @@ async fn daemon(
         }
         began.elapsed()
     };
-    let (validation, publishing) =
-        (phase("VALIDATION_IN_PROGRESS").await, phase("PROCESSING_IN_PROGRESS").await);
-
-    let jobs = world.tool.count("job where job_status = 'PROCESSED'").await;
+    let validation = phase("VALIDATION_IN_PROGRESS").await;
+    let jobs = world.tool.count("job").await;
     let rejected = rows / jobs / workload.bad_every * jobs;
+    let read_back = OptionFuture::from(emulator.map(|emulator| distinct_events(emulator, rows - rejected)));
+    let (publishing, read_back) = tokio::join!(phase("PROCESSING_IN_PROGRESS"), read_back);
+
+    assert_eq!(world.tool.count("job where job_status = 'PROCESSED'").await, jobs);
     assert_eq!(world.tool.count("job_row").await, rejected);
+    assert_eq!(read_back.unwrap_or(world.broker.counts().accepted), rows - rejected);
     let mut note =
         format!("validate {:.2} s, publish {:.2} s", validation.as_secs_f64(), publishing.as_secs_f64());
-    match emulator {
-        None => assert_eq!(world.broker.counts().accepted, rows - rejected),
-        Some(emulator) => {
-            let mut distinct = std::collections::HashSet::new();
-            let subscription = format!("projects/{PROJECT}/subscriptions/event_new-case");
-            emulator
-                .receive(&subscription, rows - rejected, |event| {
-                    _ = distinct.insert(event["header"]["messageId"].to_string())
-                })
-                .await;
-            note += &format!("; {} distinct events read back", distinct.len());
-        }
+    if let Some(events) = read_back {
+        note += &format!("; paced at {EMULATOR_PACE} a second, {events} distinct events read back");
     }
     (Timing { time: validation + publishing, peak_megabytes: daemon.peak_megabytes() }, note)
+}
+
+async fn distinct_events(emulator: &Emulator, expected: usize) -> usize {
+    let (subscription, mut ids) =
+        (format!("projects/{PROJECT}/subscriptions/event_new-case"), HashSet::new());
+    emulator
+        .receive(&subscription, expected, |event| _ = ids.insert(event["header"]["messageId"].to_string()))
+        .await;
+    ids.len()
 }

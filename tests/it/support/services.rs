@@ -4,6 +4,7 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use futures_util::{StreamExt, stream};
 use google_cloud_auth::credentials::anonymous;
 use google_cloud_pubsub::client::Subscriber;
 use job_processor::publish::topics;
@@ -76,7 +77,11 @@ impl Emulator {
     pub async fn receive(&self, subscription: &str, count: usize, mut visit: impl FnMut(Value)) {
         let client = Subscriber::builder().with_endpoint(format!("http://{}", self.host));
         let client = client.with_credentials(anonymous::Builder::new().build()).build().await.unwrap();
-        let mut stream = client.subscribe(subscription).build();
+        // The emulator gives each stream a hundred messages, then pauses it for 50 ms.
+        let mut stream = stream::select_all((0..16).map(|_| {
+            let messages = client.subscribe(subscription).build();
+            stream::unfold(messages, async |mut messages| messages.next().await.zip(Some(messages))).boxed()
+        }));
         for _ in 0..count {
             let (message, handler) =
                 tokio::time::timeout(PATIENCE, stream.next()).await.unwrap().unwrap().unwrap();
