@@ -19,4 +19,5 @@ mod ordering;
 mod outages;
 mod properties;
 mod settings;
+mod stripes;
 mod support;
