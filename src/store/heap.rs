@@ -93,7 +93,7 @@ impl Filled {
         // Rows that are stored out of line can fill a great many chunks from one span. Parting the rest
         // at the next block lets several workers read them.
         let is_heavy = self.furthest.is_some() && self.bytes / self.rows > HEAVY_ROW_BYTES;
-        let middle = if is_heavy { Tid { block: next.block + 1, offset: 0 } } else { end };
+        let middle = if is_heavy { end.min(Tid { block: next.block + 1, offset: 0 }) } else { end };
         [next..middle, middle..end].into_iter().filter(|part| !part.is_empty()).collect()
     }
 }
@@ -151,5 +151,27 @@ impl Decode<'_, Postgres> for Tid {
     fn decode(value: PgValueRef<'_>) -> Result<Self, BoxDynError> {
         let [block @ .., high, low]: [u8; 6] = value.as_bytes()?.try_into()?;
         Ok(Self { block: u32::from_be_bytes(block), offset: u16::from_be_bytes([high, low]) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A chunk that failed is read again from a span that ends in the middle of a block.
+    #[test]
+    fn the_rest_of_a_span_of_heavy_rows_stays_within_it() {
+        let tid = |block, offset| Tid { block, offset };
+        let filled = Filled {
+            rows: 1,
+            bytes: 1 << 20,
+            cut_short: true,
+            furthest: Some(tid(3, 1)),
+            ..Default::default()
+        };
+        let rest = |end| filled.split(&mut (tid(3, 0)..end));
+        assert_eq!(rest(tid(9, 0)), [tid(3, 2)..tid(4, 0), tid(4, 0)..tid(9, 0)]);
+        assert_eq!(rest(tid(3, 5)), [tid(3, 2)..tid(3, 5)]);
+        assert_eq!(rest(tid(3, 2)), []);
     }
 }
