@@ -79,6 +79,10 @@ impl<S: Stage> Pipeline<S> {
         &self.shared.stage
     }
 
+    pub fn limits(&self) -> Limits {
+        self.shared.limits
+    }
+
     pub fn extend(&mut self, slices: impl IntoIterator<Item = S::Slice>) {
         self.shared.backlog.lock().expect("not poisoned").extend(slices.into_iter().map(|slice| (slice, 0)));
     }

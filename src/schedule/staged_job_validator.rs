@@ -20,10 +20,7 @@ const STRIPES: usize = 6;
 /// of the cache between stripes.
 const FEWEST_ROWS_TO_STRIPE: u64 = 50_000;
 
-pub struct StagedJobValidator {
-    chunks_in_flight: usize,
-    pipeline: Pipeline<RowChunkValidator>,
-}
+pub struct StagedJobValidator(Pipeline<RowChunkValidator>);
 
 impl Driver for StagedJobValidator {
     const PHASE: Phase = Phase::Validation;
@@ -41,18 +38,15 @@ impl Driver for StagedJobValidator {
         let settings = &run.engine.settings.engine;
         let limits = Limits { chunk_rows: settings.chunk_rows, chunks_in_flight: 2 * settings.workers };
         let stage = RowChunkValidator::new(run.clone(), job, job_type, exercise)?;
-        Ok(Self {
-            chunks_in_flight: limits.chunks_in_flight,
-            pipeline: Pipeline::new(stage, run.engine.validation_share.clone(), limits),
-        })
+        Ok(Self(Pipeline::new(stage, run.engine.validation_share.clone(), limits)))
     }
 
     async fn pass(&mut self, run: &JobRun, remaining: Remaining) -> Result<()> {
         let slices = match remaining.rows {
             ..FEWEST_ROWS_TO_STRIPE => remaining.spans.into_iter().map(Slice::whole).collect(),
-            _ => striped(&remaining.spans, self.chunks_in_flight),
+            _ => striped(&remaining.spans, self.0.limits().chunks_in_flight),
         };
-        run.complete(&mut self.pipeline, slices).await
+        run.complete(&mut self.0, slices).await
     }
 }
 

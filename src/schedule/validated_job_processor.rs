@@ -21,7 +21,6 @@ const CHUNKS_PER_WORKER: usize = 4;
 
 pub struct ValidatedJobProcessor {
     job_type: &'static JobType,
-    limits: Limits,
     pipeline: Pipeline<RowChunkProcessor>,
 }
 
@@ -48,7 +47,6 @@ impl Driver for ValidatedJobProcessor {
         let stage = RowChunkProcessor::new(run.clone(), job, job_type, &exercise.survey.rules)?;
         Ok(Self {
             job_type,
-            limits,
             pipeline: Pipeline::new(stage, engine.topic_shares[job_type.name].clone(), limits),
         })
     }
@@ -58,7 +56,7 @@ impl Driver for ValidatedJobProcessor {
             self.publish_repeats(run, ordered_within).await?;
         }
         // Each span is tidied once the chunks in flight have surely moved past it.
-        let visits = staggered(&remaining.spans, 2, self.limits.chunks_in_flight);
+        let visits = staggered(&remaining.spans, 2, self.pipeline.limits().chunks_in_flight);
         let slices =
             visits.map(|(span, visit)| if visit == 0 { Slice::whole(span) } else { Slice::Tidy(span) });
         run.complete(&mut self.pipeline, slices).await
@@ -79,7 +77,7 @@ impl ValidatedJobProcessor {
             .await
         };
         let mut ranked = run.unless_stopped(rank).await?;
-        let Limits { chunk_rows, chunks_in_flight } = self.limits;
+        let Limits { chunk_rows, chunks_in_flight } = self.pipeline.limits();
         loop {
             let ids = ranked.take(2 * chunks_in_flight * chunk_rows)?;
             if ids.is_empty() {
