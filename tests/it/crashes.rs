@@ -50,8 +50,7 @@ async fn after_a_kill_only_what_was_in_flight_repeats_and_keeps_its_message_id()
 #[tokio::test]
 async fn kills_during_validation_keep_the_counts_exact() {
     let world = World::new().await;
-    let rows: Vec<_> =
-        (1..=20_000).map(|n| with(sample_row(n), "town", if n % 100 == 0 { "" } else { "Bala" })).collect();
+    let rows = flawed_sample_rows(20_000, 100);
     let job = world.tool.stage(world.exercise, "SAMPLE", &rows).await;
     for _ in 0..4 {
         let (before, daemon) = (world.tool.summary(job).await.1, world.daemon_with(&[SMALL_CHUNKS]));

@@ -80,8 +80,7 @@ async fn counters_stay_exact_when_two_instances_overlap() {
     let second = world.daemon_with(&[SMALL_CHUNKS]);
     second.until_logged("Leading").await;
 
-    let rows: Vec<_> =
-        (1..=12_000).map(|n| with(sample_row(n), "town", if n % 4 == 0 { "" } else { "Bala" })).collect();
+    let rows = flawed_sample_rows(12_000, 4);
     let job = world.tool.stage(world.exercise, "SAMPLE", &rows).await;
     assert_eq!(world.tool.run(job).await, summary("PROCESSED", 12_000, 3_000, 9_000));
     assert_eq!(world.distinct_new_case_ids().len(), 9_000);

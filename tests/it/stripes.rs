@@ -8,8 +8,7 @@ use crate::support::*;
 async fn every_row_is_judged_once_and_the_table_does_not_double() {
     // Another test's snapshot would keep the server from pruning.
     let world = World::alone().await;
-    let rows: Vec<_> =
-        (1..=60_000).map(|n| with(sample_row(n), "town", if n % 97 == 0 { "" } else { "Bala" })).collect();
+    let rows = flawed_sample_rows(60_000, 97);
     let job = world.tool.stage(world.exercise, "SAMPLE", &rows).await;
     let size = async || world.tool.count("generate_series(1, pg_relation_size('job_row') / 8192)").await;
     let staged = size().await;

@@ -61,6 +61,11 @@ pub fn sample_rows(count: usize) -> Vec<Value> {
     (1..=count).map(sample_row).collect()
 }
 
+/// One row in every so many lacks its mandatory town.
+pub fn flawed_sample_rows(count: usize, bad_every: usize) -> Vec<Value> {
+    (1..=count).map(|n| with(sample_row(n), "town", if n % bad_every == 0 { "" } else { "Bala" })).collect()
+}
+
 /// The row, with one cell changed.
 pub fn with(mut row: Value, column: &str, cell: impl Into<Value>) -> Value {
     row[column] = cell.into();
