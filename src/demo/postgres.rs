@@ -153,6 +153,6 @@ fn find_binaries() -> anyhow::Result<PathBuf> {
     let mut homes =
         folders.filter_map(|folder| Some(folder.join("initdb").canonicalize().ok()?.parent()?.to_owned()));
     homes.find(|home| home.join("postgres").exists()).context(
-"PostgreSQL's server programs were not found: run `apt-get install postgresql` or `brew install postgresql@17`",
+        "PostgreSQL's server programs were not found: run `apt-get install postgresql` or `brew install postgresql@17`",
     )
 }
