@@ -40,9 +40,11 @@ pub enum Action {
 impl Error {
     pub fn action(&self) -> Action {
         match self {
-            Self::Database(_) | Self::PubSub(_) | Self::File(_) | Self::UnknownJobType(_) | Self::Panic => {
-                Action::Retry
-            }
+            Self::Database(_)
+            | Self::PubSub(_)
+            | Self::File(_)
+            | Self::UnknownJobType(_)
+            | Self::Panic => Action::Retry,
             Self::Rules(_) => Action::FailJob,
             Self::Withdrawn => Action::LeaveJob,
         }
@@ -51,8 +53,9 @@ impl Error {
 
 /// SQLSTATE classes whose primary message names objects and never quotes data. Others, such as a
 /// failed cast or a trigger's own error, may quote a cell. Details and hints are never used.
-const QUOTES_NO_DATA: [&str; 14] =
-    ["08", "0A", "23", "25", "28", "3D", "3F", "40", "42", "53", "54", "55", "57", "58"];
+const QUOTES_NO_DATA: [&str; 14] = [
+    "08", "0A", "23", "25", "28", "3D", "3F", "40", "42", "53", "54", "55", "57", "58",
+];
 
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
@@ -60,7 +63,11 @@ impl From<sqlx::Error> for Error {
             sqlx::Error::Database(refusal) => {
                 let code = refusal.code().unwrap_or_default();
                 let vetted = QUOTES_NO_DATA.iter().any(|class| code.starts_with(class));
-                let message = if vetted { refusal.message() } else { "see the server's log" };
+                let message = if vetted {
+                    refusal.message()
+                } else {
+                    "see the server's log"
+                };
                 format!("{message} (SQLSTATE {code})")
             }
             sqlx::Error::Io(error) => error.to_string(),
@@ -83,5 +90,7 @@ pub async fn interruptible<T>(
     stop: &CancellationToken,
     work: impl Future<Output = anyhow::Result<T>>,
 ) -> anyhow::Result<T> {
-    stop.run_until_cancelled(work).await.context("interrupted")?
+    stop.run_until_cancelled(work)
+        .await
+        .context("interrupted")?
 }

@@ -44,16 +44,26 @@ impl Bench {
 
 fn report(name: &str, rows: usize, ours: Timing, baseline: Duration, note: &str) {
     let (seconds, baseline) = (ours.time.as_secs_f64(), baseline.as_secs_f64());
-    let (rate, ratio, peak) = (rows as f64 / seconds, seconds / baseline, ours.peak_megabytes.unwrap_or(0));
-    println!("| {name} | {rows} | {seconds:.2} | {rate:.0} | {baseline:.2} | {ratio:.2} | {peak} | {note} |");
+    let (rate, ratio, peak) = (
+        rows as f64 / seconds,
+        seconds / baseline,
+        ours.peak_megabytes.unwrap_or(0),
+    );
+    println!(
+        "| {name} | {rows} | {seconds:.2} | {rate:.0} | {baseline:.2} | {ratio:.2} | {peak} | {note} |"
+    );
 }
 
 #[tokio::main]
 async fn main() {
     let bench = Bench {
         server: start_server(&["shared_buffers=256MB", "max_wal_size=4GB"]),
-        only: std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect(),
-        large: std::env::var("BENCH_ROWS").map_or(1_000_000, |rows| rows.parse().expect("BENCH_ROWS")),
+        only: std::env::args()
+            .skip(1)
+            .filter(|word| !word.starts_with('-'))
+            .collect(),
+        large: std::env::var("BENCH_ROWS")
+            .map_or(1_000_000, |rows| rows.parse().expect("BENCH_ROWS")),
     };
     println!("| Case | Rows | Seconds | Rows/s | Baseline s | Ratio | Peak MB | Note |");
     println!("|---|--:|--:|--:|--:|--:|--:|---|");

@@ -33,23 +33,34 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
     let (job_type, rules) = (args.kind.job_type, read_rules(&args.rules).await?);
     let validator = (job_type.validator)(&rules)?;
     let in_file = || args.file.display().to_string();
-    let reader = Reader::open(&args.file, job_type.columns(&rules)?, args.options.dialect(None))
-        .await
-        .with_context(in_file)?;
+    let reader = Reader::open(
+        &args.file,
+        job_type.columns(&rules)?,
+        args.options.dialect(None),
+    )
+    .await
+    .with_context(in_file)?;
 
     note_titles(reader.title_lines());
 
     let mut errors = None;
     if let Some(path) = &args.errors {
         let is_input = [&args.file, &args.rules].iter().any(|input| {
-            path.canonicalize().is_ok_and(|path| input.canonicalize().is_ok_and(|input| input == path))
+            path.canonicalize()
+                .is_ok_and(|path| input.canonicalize().is_ok_and(|input| input == path))
         });
         ensure!(!is_input, "--errors would overwrite {}", path.display());
-        errors = Some(Output::create(path).with_context(|| format!("cannot write {}", path.display()))?);
+        errors =
+            Some(Output::create(path).with_context(|| format!("cannot write {}", path.display()))?);
     }
     let summary = {
-        let (bar, out) = (Bar::new("Checking"), errors.as_mut().map(|output| &mut output.file));
-        check(reader, validator, out, |done| bar.update(done, None)).await.with_context(in_file)?
+        let (bar, out) = (
+            Bar::new("Checking"),
+            errors.as_mut().map(|output| &mut output.file),
+        );
+        check(reader, validator, out, |done| bar.update(done, None))
+            .await
+            .with_context(in_file)?
     };
     errors.map(Output::finish).transpose()?;
 
@@ -57,7 +68,11 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
         true => terminal::json(&as_json(&summary))?,
         false => print(&summary, job_type.changes_cases())?,
     }
-    Ok(if summary.rejected == 0 { Exit::Clean } else { Exit::Findings })
+    Ok(if summary.rejected == 0 {
+        Exit::Clean
+    } else {
+        Exit::Findings
+    })
 }
 
 fn as_json(summary: &Summary) -> serde_json::Value {
@@ -74,15 +89,26 @@ fn as_json(summary: &Summary) -> serde_json::Value {
 }
 
 fn print(summary: &Summary, names_cases: bool) -> anyhow::Result<()> {
-    say!("Checked {}: {} rejected.", rows(summary.rows), indicatif::HumanCount(summary.rejected));
+    say!(
+        "Checked {}: {} rejected.",
+        rows(summary.rows),
+        indicatif::HumanCount(summary.rejected)
+    );
     if summary.rejected > 0 {
         let failures = summary.failures.iter().map(|(column, rule, found)| {
             let lines: Vec<_> = found.first_lines.iter().map(u64::to_string).collect();
-            [column.into(), rule.into(), found.count.to_string(), lines.join(", ")]
+            [
+                column.into(),
+                rule.into(),
+                found.count.to_string(),
+                lines.join(", "),
+            ]
         });
         say!("");
         terminal::table(
-            [["COLUMN", "RULE", "COUNT", "FIRST LINES"].map(String::from)].into_iter().chain(failures),
+            [["COLUMN", "RULE", "COUNT", "FIRST LINES"].map(String::from)]
+                .into_iter()
+                .chain(failures),
         )?;
     }
     if names_cases {

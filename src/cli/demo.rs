@@ -72,7 +72,10 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
         ("JOB_PROCESSOR_PUBSUB_PROJECT", "demo".into()),
         ("JOB_PROCESSOR_ENGINE_POLL_INTERVAL_MS", "50".into()),
         ("JOB_PROCESSOR_LOGGING_LEVEL", "WARN".into()),
-        ("PUBSUB_EMULATOR_HOST", std::env::var("PUBSUB_EMULATOR_HOST").unwrap_or_default()),
+        (
+            "PUBSUB_EMULATOR_HOST",
+            std::env::var("PUBSUB_EMULATOR_HOST").unwrap_or_default(),
+        ),
     ];
     let settings = Sources::defaults()
         .with_variables(variables.map(|(name, value)| (name.into(), value)))?
@@ -89,12 +92,22 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
         has_header_row: true,
         separator: ',',
     };
-    let exercise = surveys::create_exercise(&mut connector.connect().await?, &survey, "Wave 1").await?;
+    let exercise =
+        surveys::create_exercise(&mut connector.connect().await?, &survey, "Wave 1").await?;
     let (pool, pubsub) = (Pool::new(connector.clone(), 1), settings.pubsub.clone());
-    let demo = Demo { connector, pool, survey, exercise, pubsub, showcase: Arc::new(showcase) };
+    let demo = Demo {
+        connector,
+        pool,
+        survey,
+        exercise,
+        pubsub,
+        showcase: Arc::new(showcase),
+    };
 
-    let (daemon, never) =
-        (Daemon::new(settings, Publisher::Showcase(demo.showcase.clone()))?, CancellationToken::new());
+    let (daemon, never) = (
+        Daemon::new(settings, Publisher::Showcase(demo.showcase.clone()))?,
+        CancellationToken::new(),
+    );
     tokio::select! {
         outcome = daemon.work(&never) => outcome?,
         outcome = demo.script(&args) => outcome?,
@@ -106,20 +119,27 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
             say!("Every event is in {}.", args.events.display());
         }
         None => {
-            say!("Every event is in the emulator: project demo, in a subscription named after its topic.")
+            say!(
+                "Every event is in the emulator: project demo, in a subscription named after its topic."
+            )
         }
     }
     Ok(Exit::Clean)
 }
 
-async fn showcase(settings: &PubSubSettings, events: &Path) -> anyhow::Result<(Showcase, Option<Output>)> {
+async fn showcase(
+    settings: &PubSubSettings,
+    events: &Path,
+) -> anyhow::Result<(Showcase, Option<Output>)> {
     let Some(host) = &settings.emulator_host else {
-        let output = Output::create(events).with_context(|| format!("cannot write {}", events.display()))?;
+        let output =
+            Output::create(events).with_context(|| format!("cannot write {}", events.display()))?;
         return Ok((Showcase::to_file(output.file.try_clone()?), Some(output)));
     };
     for job_type in JobTypeHelper::all() {
         let created = topics::create(settings, settings.topic(job_type)).await;
-        created.map_err(|cause| anyhow!("the emulator at {host} (PUBSUB_EMULATOR_HOST): {cause}"))?;
+        created
+            .map_err(|cause| anyhow!("the emulator at {host} (PUBSUB_EMULATOR_HOST): {cause}"))?;
     }
     Ok((Showcase::to_emulator(PubSub::new(settings)?), None))
 }
@@ -127,11 +147,19 @@ async fn showcase(settings: &PubSubSettings, events: &Path) -> anyhow::Result<(S
 impl Demo {
     async fn script(&self, args: &Args) -> anyhow::Result<()> {
         if let Some(file) = &args.file {
-            let job = self.validate("SAMPLE", file, args.options.dialect(None)).await?;
+            let job = self
+                .validate("SAMPLE", file, args.options.dialect(None))
+                .await?;
             return self.publish("SAMPLE", job).await;
         }
-        let (folder, plain) =
-            (tempfile::tempdir()?, Dialect { separator: None, has_header: true, encoding: None });
+        let (folder, plain) = (
+            tempfile::tempdir()?,
+            Dialect {
+                separator: None,
+                has_header: true,
+                encoding: None,
+            },
+        );
         let file = folder.path().join("example.csv");
         example::write_sample(args.rows as usize, BufWriter::new(File::create(&file)?))?;
         let job = self.validate("SAMPLE", &file, plain).await?;
@@ -147,7 +175,12 @@ impl Demo {
         Ok(())
     }
 
-    async fn validate(&self, job_type: &str, path: &Path, dialect: Dialect) -> anyhow::Result<Uuid> {
+    async fn validate(
+        &self,
+        job_type: &str,
+        path: &Path,
+        dialect: Dialect,
+    ) -> anyhow::Result<Uuid> {
         say!("");
         say!("{job_type}");
         let job_type = JobTypeHelper::get(job_type).context("unknown job type")?;
@@ -162,22 +195,41 @@ impl Demo {
         };
         let id = load::stage(&load, self.connector.connect().await?).await?;
         let job = follow::until_settled(&self.pool, id).await?;
-        ensure!(job.job_status != JobStatus::ValidatedTotalFailure, "{}", follow::outcome(&job));
+        ensure!(
+            job.job_status != JobStatus::ValidatedTotalFailure,
+            "{}",
+            follow::outcome(&job)
+        );
 
         let mut shown = Vec::new();
         leftovers::rejected(&mut self.connector.connect().await?, id, |row| {
-            shown.push(format!("  Row {} is rejected: {}", row.number, String::from_utf8_lossy(row.reasons)));
-            if shown.len() < REJECTIONS_SHOWN { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            shown.push(format!(
+                "  Row {} is rejected: {}",
+                row.number,
+                String::from_utf8_lossy(row.reasons)
+            ));
+            if shown.len() < REJECTIONS_SHOWN {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
         })
         .await?;
-        shown.iter().try_for_each(|line| super::terminal::say(line))?;
+        shown
+            .iter()
+            .try_for_each(|line| super::terminal::say(line))?;
         Ok(id)
     }
 
     async fn publish(&self, job_type: &str, id: Uuid) -> anyhow::Result<()> {
         jobs::process(&mut *self.pool.acquire().await?, id, USER).await?;
-        say!("  {}", follow::outcome(&follow::until_settled(&self.pool, id).await?));
-        let topic = self.pubsub.topic(JobTypeHelper::get(job_type).context("unknown job type")?);
+        say!(
+            "  {}",
+            follow::outcome(&follow::until_settled(&self.pool, id).await?)
+        );
+        let topic = self
+            .pubsub
+            .topic(JobTypeHelper::get(job_type).context("unknown job type")?);
         if let Some(event) = self.showcase.first_event(topic) {
             say!("  An event: {}", String::from_utf8_lossy(&event));
         }

@@ -18,7 +18,11 @@ struct Report {
 }
 
 pub async fn run(sources: &Sources) -> anyhow::Result<Exit> {
-    terminal::table([["SETTING", "VALUE", "FROM"].map(String::from)].into_iter().chain(sources.effective()))?;
+    terminal::table(
+        [["SETTING", "VALUE", "FROM"].map(String::from)]
+            .into_iter()
+            .chain(sources.effective()),
+    )?;
     say!("");
     let mut report = Report::default();
     report.setting(sources.engine())?;
@@ -33,7 +37,11 @@ pub async fn run(sources: &Sources) -> anyhow::Result<Exit> {
     }
     say!("");
     say!("Failures: {}", report.failures);
-    Ok(if report.failures == 0 { Exit::Clean } else { Exit::Findings })
+    Ok(if report.failures == 0 {
+        Exit::Clean
+    } else {
+        Exit::Findings
+    })
 }
 
 impl Report {
@@ -65,10 +73,16 @@ impl Report {
                 );
             }
         };
-        say!("ok      connected to {} as {}", settings.url, settings.username);
+        say!(
+            "ok      connected to {} as {}",
+            settings.url,
+            settings.username
+        );
 
         let faults = schema::faults(&mut db, &settings.schema).await?;
-        faults.iter().try_for_each(|fault| self.fail(&fault.problem, &fault.remedy))?;
+        faults
+            .iter()
+            .try_for_each(|fault| self.fail(&fault.problem, &fault.remedy))?;
         if faults.is_empty() {
             say!("ok      server version, tables, columns and grants");
             match schema::index_advice(&mut db, &settings.schema).await? {
@@ -85,7 +99,10 @@ impl Report {
         let surveys = match surveys::all(db).await {
             Ok(surveys) => surveys,
             Err(error) => {
-                return self.fail(format!("the surveys cannot be read: {error}"), "see the failures above");
+                return self.fail(
+                    format!("the surveys cannot be read: {error}"),
+                    "see the failures above",
+                );
             }
         };
         let before = self.failures;
@@ -105,13 +122,18 @@ impl Report {
     }
 
     async fn topics(&mut self, settings: &PubSubSettings) -> anyhow::Result<()> {
-        let names: Vec<&str> = JobTypeHelper::all().iter().map(|job_type| settings.topic(job_type)).collect();
+        let names: Vec<&str> = JobTypeHelper::all()
+            .iter()
+            .map(|job_type| settings.topic(job_type))
+            .collect();
         let answers = join_all(names.iter().map(|topic| topics::check(settings, topic))).await;
         for (topic, answer) in names.iter().zip(answers) {
             match answer {
                 Ok(()) => say!("ok      may publish to {topic}"),
-                Err(cause) => self
-                    .fail(format!("{topic}: {cause}"), "check the topic, the credentials and the network")?,
+                Err(cause) => self.fail(
+                    format!("{topic}: {cause}"),
+                    "check the topic, the credentials and the network",
+                )?,
             }
         }
         Ok(())
@@ -120,7 +142,9 @@ impl Report {
 
 fn unusable_rules(survey: &Survey) -> Vec<UnusableRules> {
     match survey.rules.entries() {
-        Ok(entries) => entries.filter_map(|entry| entry.and_then(|column| column.rules()).err()).collect(),
+        Ok(entries) => entries
+            .filter_map(|entry| entry.and_then(|column| column.rules()).err())
+            .collect(),
         Err(unusable) => vec![unusable],
     }
 }

@@ -17,16 +17,29 @@ use crate::job_types::JobTypeHelper;
 use crate::store::leftovers::{self, RejectedRow};
 use crate::store::{Connection, surveys};
 
-pub async fn run(db: &mut Connection, job: &Job, path: Option<&Path>, json: bool) -> anyhow::Result<Exit> {
-    let job_type = JobTypeHelper::get(&job.job_type).ok_or(Error::UnknownJobType(job.job_type.clone()))?;
+pub async fn run(
+    db: &mut Connection,
+    job: &Job,
+    path: Option<&Path>,
+    json: bool,
+) -> anyhow::Result<Exit> {
+    let job_type =
+        JobTypeHelper::get(&job.job_type).ok_or(Error::UnknownJobType(job.job_type.clone()))?;
     let exercise = surveys::exercise(db, job.collection_exercise_id).await?;
-    let columns =
-        job_type.columns(&exercise.context("the job's collection exercise is missing")?.survey.rules)?;
+    let columns = job_type.columns(
+        &exercise
+            .context("the job's collection exercise is missing")?
+            .survey
+            .rules,
+    )?;
     if job.job_status.phase() == Some(Phase::Validation) {
         note!("The job is still being validated, so more rows may yet be rejected.");
     }
 
-    let mut file = path.map(Output::create).transpose().context("cannot write the output")?;
+    let mut file = path
+        .map(Output::create)
+        .transpose()
+        .context("cannot write the output")?;
     let out: Box<dyn Write> = match &mut file {
         Some(Output { file, .. }) if json => Box::new(file),
         Some(Output { file, .. }) => file.write_all(BYTE_ORDER_MARK).map(|()| Box::new(file))?,
@@ -63,7 +76,11 @@ async fn write(
     leftovers::rejected(db, job.id, |row| {
         count += 1;
         written = report.add(&row, columns);
-        if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        if written.is_ok() {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
     })
     .await?;
     Ok(written.and_then(|()| report.finish()).map(|()| count))
@@ -76,19 +93,38 @@ enum Report<W: Write> {
 
 impl<W: Write> Report<W> {
     fn new(out: W, columns: &Columns, json: bool) -> io::Result<Self> {
-        Ok(if json { Self::JsonLines(out) } else { Self::Csv(Box::new(Lines::with_header(out, columns)?)) })
+        Ok(if json {
+            Self::JsonLines(out)
+        } else {
+            Self::Csv(Box::new(Lines::with_header(out, columns)?))
+        })
     }
 
     fn add(&mut self, row: &RejectedRow, columns: &Columns) -> io::Result<()> {
-        let (read, reasons) = (columns.salvage(row.row_data), String::from_utf8_lossy(row.reasons));
+        let (read, reasons) = (
+            columns.salvage(row.row_data),
+            String::from_utf8_lossy(row.reasons),
+        );
         let cells = (0..columns.names().len()).map(|slot| read.get(slot));
         match self {
-            Self::Csv(lines) => {
-                lines.add(cells.map(Option::unwrap_or_default), row.number.into(), None, &reasons)
-            }
+            Self::Csv(lines) => lines.add(
+                cells.map(Option::unwrap_or_default),
+                row.number.into(),
+                None,
+                &reasons,
+            ),
             Self::JsonLines(out) => {
-                let cells: Map<_, _> = columns.names().iter().cloned().zip(cells.map(Value::from)).collect();
-                writeln!(out, "{}", json!({ "row": row.number, "cells": cells, "reasons": reasons }))
+                let cells: Map<_, _> = columns
+                    .names()
+                    .iter()
+                    .cloned()
+                    .zip(cells.map(Value::from))
+                    .collect();
+                writeln!(
+                    out,
+                    "{}",
+                    json!({ "row": row.number, "cells": cells, "reasons": reasons })
+                )
             }
         }
     }

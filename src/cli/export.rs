@@ -36,13 +36,17 @@ pub struct Args {
 
 pub async fn run(args: Args, sources: &Sources, stop: &CancellationToken) -> anyhow::Result<Exit> {
     let (database, engine) = (sources.database()?, sources.engine()?);
-    let wanted = |table: &&str| args.table.is_empty() || args.table.iter().any(|named| named == table);
+    let wanted =
+        |table: &&str| args.table.is_empty() || args.table.iter().any(|named| named == table);
     let export = Export {
         tables: table_names().into_iter().filter(wanted).collect(),
         incremental: args.incremental,
         include_personal_data: args.include_personal_data,
         // One connection keeps the snapshot.
-        workers: args.workers.map_or(engine.workers, usize::from).min(database.max_connections - 1),
+        workers: args
+            .workers
+            .map_or(engine.workers, usize::from)
+            .min(database.max_connections - 1),
         buffer_bytes: engine.buffer_bytes,
         part_bytes: sources.export_part_bytes()?,
     };
@@ -62,7 +66,11 @@ pub async fn run(args: Args, sources: &Sources, stop: &CancellationToken) -> any
     if args.json {
         terminal::json(&manifest)?;
     } else {
-        say!("Exported to {}/{}", args.to.trim_end_matches('/'), Destination::folder_name(manifest.run));
+        say!(
+            "Exported to {}/{}",
+            args.to.trim_end_matches('/'),
+            Destination::folder_name(manifest.run)
+        );
         let header = ["TABLE", "ROWS", "BYTES", "SCOPE"].map(String::from);
         terminal::table([header].into_iter().chain(manifest.tables.iter().map(line)))?;
     }
@@ -75,11 +83,20 @@ fn show(bar: &Bar, table: &str, blocks: u64, progress: Arc<TableProgress>) {
     let state = move |_: &ProgressState, out: &mut dyn std::fmt::Write| {
         let (rows, seconds) = (progress.rows.load(Relaxed), began.elapsed().as_secs_f64());
         let share = (progress.blocks_read.load(Relaxed) as f64 / blocks as f64).clamp(1e-3, 1.0);
-        let (rate, left) = (HumanCount((rows as f64 / seconds) as u64), seconds / share - seconds);
-        let _ = write!(out, "{:3.0}%, {} rows, {rate}/s, {left:.0}s left", share * 100.0, HumanCount(rows));
+        let (rate, left) = (
+            HumanCount((rows as f64 / seconds) as u64),
+            seconds / share - seconds,
+        );
+        let _ = write!(
+            out,
+            "{:3.0}%, {} rows, {rate}/s, {left:.0}s left",
+            share * 100.0,
+            HumanCount(rows)
+        );
     };
     bar.0.set_message(table.to_owned());
-    bar.0.set_style(terminal::style("{prefix} {msg} {state}").with_key("state", state));
+    bar.0
+        .set_style(terminal::style("{prefix} {msg} {state}").with_key("state", state));
 }
 
 fn line(table: &TableEntry) -> [String; 4] {
@@ -88,5 +105,10 @@ fn line(table: &TableEntry) -> [String; 4] {
         (None, Some(reason)) => format!("whole: {reason}"),
         (None, None) => "whole".into(),
     };
-    [table.name.clone(), table.rows.to_string(), table.bytes.to_string(), scope]
+    [
+        table.name.clone(),
+        table.rows.to_string(),
+        table.bytes.to_string(),
+        scope,
+    ]
 }

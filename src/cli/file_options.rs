@@ -35,7 +35,9 @@ impl FileOptions {
     /// The options outrank the survey's settings.
     pub fn dialect(&self, survey: Option<&Survey>) -> Dialect {
         Dialect {
-            separator: self.separator.or_else(|| separator(&survey?.separator.to_string()).ok()),
+            separator: self
+                .separator
+                .or_else(|| separator(&survey?.separator.to_string()).ok()),
             has_header: !self.no_header && survey.is_none_or(|survey| survey.has_header_row),
             encoding: self.encoding,
         }
@@ -50,14 +52,19 @@ pub fn note_titles(lines: &[u64]) {
 }
 
 pub async fn read_rules(path: &Path) -> anyhow::Result<SurveyRules> {
-    let read = async { anyhow::Ok(serde_json::from_str(&read_text(path).await?).context("not valid JSON")?) };
-    read.await.map(SurveyRules).with_context(|| path.display().to_string())
+    let read = async {
+        anyhow::Ok(serde_json::from_str(&read_text(path).await?).context("not valid JSON")?)
+    };
+    read.await
+        .map(SurveyRules)
+        .with_context(|| path.display().to_string())
 }
 
 /// Fits the `varchar(255)` that records who did something.
 pub fn user(text: &str) -> Result<String, &'static str> {
     let fits = !text.trim().is_empty() && text.chars().count() <= 255;
-    fits.then(|| text.to_owned()).ok_or("must be 1 to 255 characters")
+    fits.then(|| text.to_owned())
+        .ok_or("must be 1 to 255 characters")
 }
 
 fn separator(text: &str) -> Result<u8, &'static str> {

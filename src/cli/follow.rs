@@ -32,7 +32,15 @@ pub async fn until_settled(pool: &Pool, id: Uuid) -> anyhow::Result<Job> {
         let (label, done, total) = match job.job_status.phase() {
             Some(phase) => {
                 let (done, total) = job.progress(phase);
-                (if phase == Phase::Validation { "Validating" } else { "Publishing" }, done, Some(total))
+                (
+                    if phase == Phase::Validation {
+                        "Validating"
+                    } else {
+                        "Publishing"
+                    },
+                    done,
+                    Some(total),
+                )
             }
             None if job.job_status.is_being_staged() => ("Staging", job.staging_row_number, None),
             None => return Ok(job),
@@ -47,7 +55,9 @@ pub async fn until_settled(pool: &Pool, id: Uuid) -> anyhow::Result<Job> {
         bar.update(done, total);
         if hint_at.take_if(|at| *at < Instant::now()).is_some() {
             bar.0.suspend(|| {
-                note!("Still waiting. If this goes on, check that the daemon is running, and its log.")
+                note!(
+                    "Still waiting. If this goes on, check that the daemon is running, and its log."
+                )
             });
         }
         tokio::time::sleep(POLL_INTERVAL).await;
@@ -55,7 +65,10 @@ pub async fn until_settled(pool: &Pool, id: Uuid) -> anyhow::Result<Job> {
 }
 
 pub fn outcome(job: &Job) -> String {
-    let (rejected, published) = (HumanCount(job.error_row_count), HumanCount(job.processing_row_number));
+    let (rejected, published) = (
+        HumanCount(job.error_row_count),
+        HumanCount(job.processing_row_number),
+    );
     match &job.fatal_error_description {
         Some(cause) => format!("{}: {cause}", job.job_status),
         None => format!(

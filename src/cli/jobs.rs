@@ -69,7 +69,10 @@ pub async fn run(args: Args, connector: &Connector) -> anyhow::Result<Exit> {
     let mut exit = Exit::Clean;
     let job = match args.command {
         Command::List { status, limit } => {
-            return list(&jobs::list(&mut connector.connect().await?, status, limit).await?, args.json);
+            return list(
+                &jobs::list(&mut connector.connect().await?, status, limit).await?,
+                args.json,
+            );
         }
         Command::Errors { id, output } => {
             let mut db = connector.connect().await?;
@@ -85,7 +88,9 @@ pub async fn run(args: Args, connector: &Connector) -> anyhow::Result<Exit> {
         Command::Process(Decision { id, user }) => {
             process(&mut connector.connect().await?, id, &user).await?
         }
-        Command::Cancel(Decision { id, user }) => cancel(&mut connector.connect().await?, id, &user).await?,
+        Command::Cancel(Decision { id, user }) => {
+            cancel(&mut connector.connect().await?, id, &user).await?
+        }
         Command::Retry { id } => retry(&mut connector.connect().await?, id).await?,
     };
     if args.json {
@@ -97,16 +102,26 @@ pub async fn run(args: Args, connector: &Connector) -> anyhow::Result<Exit> {
 }
 
 async fn get(db: &mut Connection, id: Uuid) -> anyhow::Result<Job> {
-    jobs::get(db, id).await?.with_context(|| format!("there is no job {id}"))
+    jobs::get(db, id)
+        .await?
+        .with_context(|| format!("there is no job {id}"))
 }
 
 pub async fn process(db: &mut Connection, id: Uuid, user: &str) -> anyhow::Result<Job> {
-    match jobs::transition(db, id, &VALIDATED, JobStatus::ProcessingInProgress, Along::ProcessedBy(user))
-        .await?
+    match jobs::transition(
+        db,
+        id,
+        &VALIDATED,
+        JobStatus::ProcessingInProgress,
+        Along::ProcessedBy(user),
+    )
+    .await?
     {
         Some(job) => Ok(job),
         None => match get(db, id).await? {
-            job if job.cancelled_at.is_some() => bail!("job {id} was cancelled, so it cannot be processed"),
+            job if job.cancelled_at.is_some() => {
+                bail!("job {id} was cancelled, so it cannot be processed")
+            }
             job => bail!(
                 "job {id} is {}; only a job that is validated and not yet processed can be",
                 job.job_status
@@ -117,12 +132,20 @@ pub async fn process(db: &mut Connection, id: Uuid, user: &str) -> anyhow::Resul
 
 /// The status changes first, so an interrupted run leaves nothing to publish, and another finishes it.
 async fn cancel(db: &mut Connection, id: Uuid, user: &str) -> anyhow::Result<Job> {
-    jobs::transition(db, id, &VALIDATED, JobStatus::Cancelled, Along::CancelledBy(user)).await?;
+    jobs::transition(
+        db,
+        id,
+        &VALIDATED,
+        JobStatus::Cancelled,
+        Along::CancelledBy(user),
+    )
+    .await?;
     // A failed job keeps its status and its reason; the mark stops `retry` from reviving it empty.
     jobs::transition(db, id, &[FAILED], FAILED, Along::CancelledBy(user)).await?;
     let job = get(db, id).await?;
     ensure!(
-        job.job_status == JobStatus::Cancelled || job.job_status == FAILED && job.cancelled_at.is_some(),
+        job.job_status == JobStatus::Cancelled
+            || job.job_status == FAILED && job.cancelled_at.is_some(),
         "job {id} is {}; only a job that is validated and not yet processed, or has failed, can be cancelled",
         job.job_status
     );
@@ -136,24 +159,55 @@ async fn cancel(db: &mut Connection, id: Uuid, user: &str) -> anyhow::Result<Job
 
 async fn retry(db: &mut Connection, id: Uuid) -> anyhow::Result<Job> {
     let job = get(db, id).await?;
-    ensure!(job.job_status == FAILED, "job {id} is {}; only a failed job can be retried", job.job_status);
     ensure!(
-        job.fatal_error_description.is_some_and(|cause| cause.starts_with(UnusableRules::PREFIX.trim_end())),
+        job.job_status == FAILED,
+        "job {id} is {}; only a failed job can be retried",
+        job.job_status
+    );
+    ensure!(
+        job.fatal_error_description
+            .is_some_and(|cause| cause.starts_with(UnusableRules::PREFIX.trim_end())),
         "job {id} failed while it was staged, so its rows may be incomplete; load the file again"
     );
-    let content =
-        Fingerprint { exercise: job.collection_exercise_id, job_type: &job.job_type, file_id: job.file_id };
-    if let Some((twin, status)) = staging::twins(db, &content).await?.iter().find(|(twin, _)| *twin != id) {
-        bail!("job {twin} ({status}) has the same rows, so retrying job {id} could send them twice");
+    let content = Fingerprint {
+        exercise: job.collection_exercise_id,
+        job_type: &job.job_type,
+        file_id: job.file_id,
+    };
+    if let Some((twin, status)) = staging::twins(db, &content)
+        .await?
+        .iter()
+        .find(|(twin, _)| *twin != id)
+    {
+        bail!(
+            "job {twin} ({status}) has the same rows, so retrying job {id} could send them twice"
+        );
     }
-    let retried =
-        jobs::transition(db, id, &[FAILED], JobStatus::ValidationInProgress, Along::FatalError(None)).await?;
-    retried.with_context(|| format!("job {id} was cancelled or has just changed, so it cannot be retried"))
+    let retried = jobs::transition(
+        db,
+        id,
+        &[FAILED],
+        JobStatus::ValidationInProgress,
+        Along::FatalError(None),
+    )
+    .await?;
+    retried.with_context(|| {
+        format!("job {id} was cancelled or has just changed, so it cannot be retried")
+    })
 }
 
 fn list(jobs: &[Job], json: bool) -> anyhow::Result<Exit> {
-    let header =
-        ["ID", "CREATED", "TYPE", "STATUS", "ROWS", "REJECTED", "PUBLISHED", "FILE"].map(String::from);
+    let header = [
+        "ID",
+        "CREATED",
+        "TYPE",
+        "STATUS",
+        "ROWS",
+        "REJECTED",
+        "PUBLISHED",
+        "FILE",
+    ]
+    .map(String::from);
     let line = |job: &Job| {
         [
             job.id.to_string(),
@@ -175,7 +229,10 @@ fn list(jobs: &[Job], json: bool) -> anyhow::Result<Exit> {
 
 fn show(job: &Job) -> std::io::Result<()> {
     let act = |at, by: Option<&String>| {
-        let parts: Vec<_> = [time(at), by.map(|by| format!("by {by}"))].into_iter().flatten().collect();
+        let parts: Vec<_> = [time(at), by.map(|by| format!("by {by}"))]
+            .into_iter()
+            .flatten()
+            .collect();
         (!parts.is_empty()).then(|| parts.join(" "))
     };
     let fields = [
@@ -184,16 +241,29 @@ fn show(job: &Job) -> std::io::Result<()> {
         ("Status", Some(job.job_status.to_string())),
         ("Failure", job.fatal_error_description.clone()),
         ("File", Some(job.file_name.clone())),
-        ("Collection exercise", Some(job.collection_exercise_id.to_string())),
+        (
+            "Collection exercise",
+            Some(job.collection_exercise_id.to_string()),
+        ),
         ("Staged", Some(rows(job.staging_row_number))),
         ("Validated", Some(rows(job.validating_row_number))),
         ("Rejected", Some(rows(job.error_row_count))),
         ("Published", Some(rows(job.processing_row_number))),
         ("Created", act(job.created_at, Some(&job.created_by))),
-        ("Processed", act(job.processed_at, job.processed_by.as_ref())),
-        ("Cancelled", act(job.cancelled_at, job.cancelled_by.as_ref())),
+        (
+            "Processed",
+            act(job.processed_at, job.processed_by.as_ref()),
+        ),
+        (
+            "Cancelled",
+            act(job.cancelled_at, job.cancelled_by.as_ref()),
+        ),
     ];
-    terminal::table(fields.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?])))
+    terminal::table(
+        fields
+            .into_iter()
+            .filter_map(|(name, value)| Some([name.to_owned(), value?])),
+    )
 }
 
 fn time(at: Option<chrono::DateTime<chrono::Utc>>) -> Option<String> {

@@ -44,7 +44,9 @@ pub struct Args {
 pub async fn run(args: Args, connector: &Connector) -> anyhow::Result<Exit> {
     let (mut db, exercise) = (connector.connect().await?, args.collection_exercise);
     let found = surveys::exercise(&mut db, exercise).await?;
-    let survey = &found.with_context(|| format!("there is no collection exercise {exercise}"))?.survey;
+    let survey = &found
+        .with_context(|| format!("there is no collection exercise {exercise}"))?
+        .survey;
     let (path, dialect) = (&args.file, args.options.dialect(Some(survey)));
     let load = Load {
         path,
@@ -66,7 +68,9 @@ pub async fn run(args: Args, connector: &Connector) -> anyhow::Result<Exit> {
     note!("{}", follow::outcome(&job));
     match job.job_status {
         JobStatus::ValidatedWithErrors if args.process && !args.allow_errors => {
-            note!("Nothing was published. See `jobs errors {id}`, then `jobs process` or `jobs cancel` it.");
+            note!(
+                "Nothing was published. See `jobs errors {id}`, then `jobs process` or `jobs cancel` it."
+            );
         }
         JobStatus::ValidatedOk | JobStatus::ValidatedWithErrors if args.process => {
             jobs::process(&mut *pool.acquire().await?, id, &args.user).await?;

@@ -69,12 +69,14 @@ enum Exit {
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(dispatch(cli));
-        // A thread may be blocked on a pipe or a name look-up that nobody waits for any more.
-        runtime.shutdown_background();
-        outcome
-    });
+    let outcome = tokio::runtime::Runtime::new()
+        .map_err(Into::into)
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(dispatch(cli));
+            // A thread may be blocked on a pipe or a name look-up that nobody waits for any more.
+            runtime.shutdown_background();
+            outcome
+        });
     let exit = outcome.unwrap_or_else(|error| {
         note!("error: {error:#}");
         Exit::Failed

@@ -66,23 +66,41 @@ impl Write for Printable {
 }
 
 pub fn json(value: &impl Serialize) -> io::Result<()> {
-    serde_json::to_string_pretty(value)?.lines().try_for_each(say)
+    serde_json::to_string_pretty(value)?
+        .lines()
+        .try_for_each(say)
 }
 
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> io::Result<()> {
-    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| printable(&cell))).collect();
-    let width =
-        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(100);
+    let rows: Vec<_> = rows
+        .into_iter()
+        .map(|row| row.map(|cell| printable(&cell)))
+        .collect();
+    let width = |column: usize| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+            .min(100)
+    };
     let widths: [usize; N] = std::array::from_fn(width);
     rows.iter().try_for_each(|row| {
-        let padded: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        let padded: Vec<_> = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}"))
+            .collect();
         say(padded.join("  ").trim_end())
     })
 }
 
 /// `1 row`, `1,000 rows`
 pub fn rows(count: u64) -> String {
-    format!("{} row{}", HumanCount(count), if count == 1 { "" } else { "s" })
+    format!(
+        "{} row{}",
+        HumanCount(count),
+        if count == 1 { "" } else { "s" }
+    )
 }
 
 /// Shown on a terminal only, and cleared when dropped.
@@ -90,8 +108,9 @@ pub struct Bar(pub ProgressBar);
 
 impl Bar {
     pub fn new(label: &str) -> Self {
-        let bar =
-            ProgressBar::no_length().with_prefix(label.to_owned()).with_finish(ProgressFinish::AndClear);
+        let bar = ProgressBar::no_length()
+            .with_prefix(label.to_owned())
+            .with_finish(ProgressFinish::AndClear);
         bar.set_style(style("{prefix} {human_pos} rows, {rate}/s"));
         bar.enable_steady_tick(Duration::from_millis(200));
         Self(bar)
@@ -117,5 +136,7 @@ pub fn style(template: &str) -> ProgressStyle {
     let rate = |state: &ProgressState, out: &mut dyn std::fmt::Write| {
         _ = write!(out, "{}", HumanCount(state.per_sec() as u64))
     };
-    ProgressStyle::with_template(template).expect("a valid template").with_key("rate", rate)
+    ProgressStyle::with_template(template)
+        .expect("a valid template")
+        .with_key("rate", rate)
 }

@@ -56,11 +56,20 @@ impl<'a> Candidate<'a> {
                 Err(error) => Err(error),
             };
             match outcome {
-                Ok((lock, lease)) => return Ok(Term { candidate: self, lock, lease }),
+                Ok((lock, lease)) => {
+                    return Ok(Term {
+                        candidate: self,
+                        lock,
+                        lease,
+                    });
+                }
                 Err(error) => {
                     self.daemon.health.set_ready(false);
                     // Soon enough to take over within seconds of the database's return.
-                    let delay = self.retry.failed("Reaching the database", &error, None).min(2 * self.beat);
+                    let delay = self
+                        .retry
+                        .failed("Reaching the database", &error, None)
+                        .min(2 * self.beat);
                     self.heartbeat.promise(delay);
                     sleep(delay).await;
                 }
@@ -79,7 +88,8 @@ impl<'a> Candidate<'a> {
         let (connector, mut unfit) = (&self.daemon.connector, Vec::new());
         if !self.schema_checked {
             self.allow_queries(10);
-            for fault in schema::faults(&mut connector.connect().await?, connector.schema()).await? {
+            for fault in schema::faults(&mut connector.connect().await?, connector.schema()).await?
+            {
                 match fault.is_permission {
                     true => tracing::error!(
                         cause = fault.problem,
@@ -96,8 +106,11 @@ impl<'a> Candidate<'a> {
 
     async fn stand_by(&mut self) -> Result<(LeaderLock, Lease)> {
         self.allow_queries(5);
-        let mut lock =
-            LeaderLock::new(self.daemon.connector.connect().await?, self.beat * BEATS_PER_LEASE).await?;
+        let mut lock = LeaderLock::new(
+            self.daemon.connector.connect().await?,
+            self.beat * BEATS_PER_LEASE,
+        )
+        .await?;
         loop {
             let lease = Lease::until(Instant::now() + self.beat * BEATS_TRUSTED);
             let taken = answer(&lease, lock.try_take()).await?;
@@ -118,7 +131,8 @@ impl<'a> Candidate<'a> {
     }
 
     fn allow_queries(&self, count: u32) {
-        self.heartbeat.promise((self.daemon.connector.timeout() + Duration::from_secs(1)) * count);
+        self.heartbeat
+            .promise((self.daemon.connector.timeout() + Duration::from_secs(1)) * count);
     }
 }
 
@@ -129,7 +143,9 @@ impl Term<'_> {
 
     /// Renews the lease until that fails, and returns why.
     pub async fn hold(mut self) -> Error {
-        let Candidate { beat, heartbeat, .. } = self.candidate;
+        let Candidate {
+            beat, heartbeat, ..
+        } = self.candidate;
         loop {
             heartbeat.promise(*beat * BEATS_PER_LEASE);
             let asked = Instant::now();

@@ -82,8 +82,13 @@ impl Daemon {
         while let Some(term) = stop.run_until_cancelled(candidate.win()).await {
             let term = term?;
             let (settings, publisher) = (self.settings.clone(), self.publisher.clone());
-            let engine =
-                Engine::new(settings, self.connector.clone(), publisher, term.lease(), self.metrics.clone());
+            let engine = Engine::new(
+                settings,
+                self.connector.clone(),
+                publisher,
+                term.lease(),
+                self.metrics.clone(),
+            );
             tracing::info!("Leading");
             self.metrics.leader.set(1);
             // Whichever ends first drops the other: the lock goes last, or the work goes at once.
@@ -109,6 +114,9 @@ impl Daemon {
     }
 
     fn retry(&self) -> Retry {
-        Retry::new(self.settings.engine.max_backoff, self.metrics.retries.clone())
+        Retry::new(
+            self.settings.engine.max_backoff,
+            self.metrics.retries.clone(),
+        )
     }
 }

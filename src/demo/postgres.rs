@@ -39,13 +39,18 @@ impl PrivatePostgres {
         };
         let private = fs::Permissions::from_mode(0o700);
         let cluster = Self {
-            port: TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port(),
+            port: TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?
+                .local_addr()?
+                .port(),
             password: uuid::Uuid::new_v4().simple().to_string(),
             binaries: find_binaries()?,
             options: options.iter().map(|&option| option.to_owned()).collect(),
             owner,
             server: None,
-            home: tempfile::Builder::new().prefix("job-processor-db-").permissions(private).tempdir()?,
+            home: tempfile::Builder::new()
+                .prefix("job-processor-db-")
+                .permissions(private)
+                .tempdir()?,
         };
         cluster.hand_over(cluster.home.path())?;
         let password_file = cluster.write("password", &cluster.password)?;
@@ -62,8 +67,16 @@ impl PrivatePostgres {
             "--locale=C",
             "--no-sync",
         ]);
-        let output = initdb.arg("--pwfile").arg(password_file).output().context("cannot run initdb")?;
-        ensure!(output.status.success(), "initdb failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+        let output = initdb
+            .arg("--pwfile")
+            .arg(password_file)
+            .output()
+            .context("cannot run initdb")?;
+        ensure!(
+            output.status.success(),
+            "initdb failed: {}",
+            String::from_utf8_lossy(&output.stderr).trim()
+        );
         Ok(cluster)
     }
 
@@ -71,20 +84,39 @@ impl PrivatePostgres {
     pub fn start(&mut self) -> anyhow::Result<()> {
         let log_path = self.home.path().join("log");
         let mut postgres = self.command("postgres");
-        postgres.args(["-D", "data", "-h", "127.0.0.1", "-k", "", "-p", &self.port.to_string()]);
+        postgres.args([
+            "-D",
+            "data",
+            "-h",
+            "127.0.0.1",
+            "-k",
+            "",
+            "-p",
+            &self.port.to_string(),
+        ]);
         postgres.args(self.options.iter().flat_map(|option| ["-c", option]));
-        let server =
-            self.server.insert(postgres.stdout(Stdio::null()).stderr(File::create(&log_path)?).spawn()?);
+        let server = self.server.insert(
+            postgres
+                .stdout(Stdio::null())
+                .stderr(File::create(&log_path)?)
+                .spawn()?,
+        );
 
         let (began, pid) = (Instant::now(), server.id().to_string());
         loop {
             // The server's own record of its state, which `pg_ctl` also reads.
-            let state = fs::read_to_string(self.home.path().join("data/postmaster.pid")).unwrap_or_default();
-            if state.lines().next() == Some(&pid) && state.lines().nth(7).map(str::trim) == Some("ready") {
+            let state = fs::read_to_string(self.home.path().join("data/postmaster.pid"))
+                .unwrap_or_default();
+            if state.lines().next() == Some(&pid)
+                && state.lines().nth(7).map(str::trim) == Some("ready")
+            {
                 return Ok(());
             }
             if server.try_wait()?.is_some() || began.elapsed() > START_TIMEOUT {
-                bail!("PostgreSQL did not start: {}", fs::read_to_string(log_path)?.trim());
+                bail!(
+                    "PostgreSQL did not start: {}",
+                    fs::read_to_string(log_path)?.trim()
+                );
             }
             std::thread::sleep(Duration::from_millis(10));
         }
@@ -101,7 +133,10 @@ impl PrivatePostgres {
     }
 
     pub fn jdbc_url(&self, database: &str) -> String {
-        format!("jdbc:postgresql://127.0.0.1:{}/{database}?sslmode=disable", self.port)
+        format!(
+            "jdbc:postgresql://127.0.0.1:{}/{database}?sslmode=disable",
+            self.port
+        )
     }
 
     pub fn program(&self, name: &str) -> PathBuf {
@@ -117,15 +152,19 @@ impl PrivatePostgres {
     }
 
     fn hand_over(&self, path: &Path) -> std::io::Result<()> {
-        self.owner
-            .as_ref()
-            .map_or(Ok(()), |owner| chown(path, Some(owner.uid.as_raw()), Some(owner.gid.as_raw())))
+        self.owner.as_ref().map_or(Ok(()), |owner| {
+            chown(path, Some(owner.uid.as_raw()), Some(owner.gid.as_raw()))
+        })
     }
 
     /// In a process group of its own, so that Ctrl-C reaches only us and we stop things in order.
     fn command(&self, program: &str) -> Command {
         let mut command = Command::new(self.program(program));
-        command.current_dir(self.home.path()).env("LC_ALL", "C").stdin(Stdio::null()).process_group(0);
+        command
+            .current_dir(self.home.path())
+            .env("LC_ALL", "C")
+            .stdin(Stdio::null())
+            .process_group(0);
         if let Some(owner) = &self.owner {
             command.uid(owner.uid.as_raw()).gid(owner.gid.as_raw());
         }
@@ -141,17 +180,28 @@ impl Drop for PrivatePostgres {
 
 /// Debian and Homebrew keep the server's programs off the path.
 fn find_binaries() -> anyhow::Result<PathBuf> {
-    let mut installed: Vec<PathBuf> = ["/usr/lib/postgresql", "/opt/homebrew/opt", "/usr/local/opt"]
-        .into_iter()
-        .flat_map(|parent| fs::read_dir(parent).into_iter().flatten().flatten())
-        .map(|entry| entry.path().join("bin"))
-        .collect();
+    let mut installed: Vec<PathBuf> =
+        ["/usr/lib/postgresql", "/opt/homebrew/opt", "/usr/local/opt"]
+            .into_iter()
+            .flat_map(|parent| fs::read_dir(parent).into_iter().flatten().flatten())
+            .map(|entry| entry.path().join("bin"))
+            .collect();
     installed.sort_by(|a, b| b.cmp(a));
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute()).chain(installed);
+    let folders = std::env::split_paths(&path)
+        .filter(|folder| folder.is_absolute())
+        .chain(installed);
     // `initdb` may be a link from a folder that lacks the other programs.
-    let mut homes =
-        folders.filter_map(|folder| Some(folder.join("initdb").canonicalize().ok()?.parent()?.to_owned()));
+    let mut homes = folders.filter_map(|folder| {
+        Some(
+            folder
+                .join("initdb")
+                .canonicalize()
+                .ok()?
+                .parent()?
+                .to_owned(),
+        )
+    });
     homes.find(|home| home.join("postgres").exists()).context(
         "PostgreSQL's server programs were not found: run `apt-get install postgresql` or `brew install postgresql@17`",
     )

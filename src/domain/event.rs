@@ -29,7 +29,9 @@ impl Envelope {
         })
         .to_string();
         let unclosed = &header[..header.len() - 1];
-        Self { header_start: format!(r#"{{"header":{unclosed},"messageId":""#) }
+        Self {
+            header_start: format!(r#"{{"header":{unclosed},"messageId":""#),
+        }
     }
 
     /// Appends the event of one row to `out`, with the JSON that `payload` writes.
@@ -41,7 +43,11 @@ impl Envelope {
     ) -> Result<(), E> {
         let message_id = Uuid::from_u128(row_id.as_u128() ^ MESSAGE_ID_MASK).hyphenated();
         out.extend_from_slice(self.header_start.as_bytes());
-        out.extend_from_slice(message_id.encode_lower(&mut Uuid::encode_buffer()).as_bytes());
+        out.extend_from_slice(
+            message_id
+                .encode_lower(&mut Uuid::encode_buffer())
+                .as_bytes(),
+        );
         out.extend_from_slice(br#""},"payload":"#);
         payload(out)?;
         out.push(b'}');

@@ -32,9 +32,11 @@ impl Job {
     pub fn progress(&self, phase: Phase) -> (u64, u64) {
         let (done, total) = match phase {
             Phase::Validation => (self.validating_row_number, self.staging_row_number),
-            Phase::Publishing => {
-                (self.processing_row_number, self.validating_row_number.saturating_sub(self.error_row_count))
-            }
+            Phase::Publishing => (
+                self.processing_row_number,
+                self.validating_row_number
+                    .saturating_sub(self.error_row_count),
+            ),
         };
         (done, total.max(done))
     }

@@ -29,7 +29,11 @@ impl Columns {
         }
         let mut stored_order: Vec<usize> = (0..names.len()).collect();
         stored_order.sort_by_key(|&slot| (names[slot].len(), &names[slot]));
-        Self { names, slots, stored_order }
+        Self {
+            names,
+            slots,
+            stored_order,
+        }
     }
 
     pub fn names(&self) -> &[String] {
@@ -69,7 +73,14 @@ impl Columns {
                 cells[slot] = cell;
             }
         }
-        (Row(cells), if entries.were_whole() { fault } else { Some(UnreadableRow::NotAnObject) })
+        (
+            Row(cells),
+            if entries.were_whole() {
+                fault
+            } else {
+                Some(UnreadableRow::NotAnObject)
+            },
+        )
     }
 }
 
@@ -106,11 +117,22 @@ mod tests {
     #[test]
     fn cells_are_read_as_their_text() {
         let columns = Columns::new(["town", "n", "yes", "gone", "nil", "a\"b", "town"]);
-        let json =
-            r#"{"n": 1.50, "x": "extra", "a\"b": "\u00e9\n", "nil": null, "yes": true, "town": "Môn"}"#;
+        let json = r#"{"n": 1.50, "x": "extra", "a\"b": "\u00e9\n", "nil": null, "yes": true, "town": "Môn"}"#;
         let row = columns.read(json).unwrap();
-        let cells: Vec<_> = (0..columns.names().len()).map(|slot| row.get(slot)).collect();
-        assert_eq!(cells, [Some("Môn"), Some("1.50"), Some("true"), None, None, Some("é\n")]);
+        let cells: Vec<_> = (0..columns.names().len())
+            .map(|slot| row.get(slot))
+            .collect();
+        assert_eq!(
+            cells,
+            [
+                Some("Môn"),
+                Some("1.50"),
+                Some("true"),
+                None,
+                None,
+                Some("é\n")
+            ]
+        );
     }
 
     #[test]
@@ -122,6 +144,9 @@ mod tests {
         for json in [r#"{"a": []}"#, r#"{"other": {}, "a": "x"}"#] {
             assert_eq!(columns.read(json), Err(UnreadableRow::NestedValue));
         }
-        assert_eq!(columns.salvage(r#"{"a": [1, "]"], "b": "x"}"#).get(0), Some(r#"[1, "]"]"#));
+        assert_eq!(
+            columns.salvage(r#"{"a": [1, "]"], "b": "x"}"#).get(0),
+            Some(r#"[1, "]"]"#)
+        );
     }
 }

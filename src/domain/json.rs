@@ -12,8 +12,21 @@ pub struct ObjectKeys(Vec<Vec<u8>>);
 
 impl ObjectKeys {
     pub fn new<'a>(names: impl IntoIterator<Item = &'a String>) -> Self {
-        let key = |(index, name)| format!("{}{}:", if index > 0 { "," } else { "" }, serde_json::json!(name));
-        Self(names.into_iter().enumerate().map(key).map(String::into_bytes).collect())
+        let key = |(index, name)| {
+            format!(
+                "{}{}:",
+                if index > 0 { "," } else { "" },
+                serde_json::json!(name)
+            )
+        };
+        Self(
+            names
+                .into_iter()
+                .enumerate()
+                .map(key)
+                .map(String::into_bytes)
+                .collect(),
+        )
     }
 
     /// Writes an object, with `write_value` for each of the values in turn.

@@ -22,7 +22,9 @@ pub struct Entries<'a> {
 
 impl<'a> Entries<'a> {
     pub fn of(json: &'a str) -> Self {
-        Self { rest: json.strip_prefix('{').unwrap_or_default() }
+        Self {
+            rest: json.strip_prefix('{').unwrap_or_default(),
+        }
     }
 
     /// Whether the entries so far were all of an object.

@@ -29,7 +29,10 @@ impl Destination {
         if !address.contains("://") {
             std::fs::create_dir_all(address).with_context(|| format!("cannot create {address}"))?;
             let store = LocalFileSystem::new_with_prefix(address)?.with_fsync(true);
-            return Ok(Self { store: Arc::new(store), root: Path::default() });
+            return Ok(Self {
+                store: Arc::new(store),
+                root: Path::default(),
+            });
         }
         let url = Url::parse(address).context("--to is not a URL")?;
         let store: Arc<dyn ObjectStore> = match url.scheme() {
@@ -49,7 +52,10 @@ impl Destination {
             }
             other => bail!("--to must be a folder, s3://… or gs://…, not {other}://…"),
         };
-        Ok(Self { store, root: Path::from_url_path(url.path())? })
+        Ok(Self {
+            store,
+            root: Path::from_url_path(url.path())?,
+        })
     }
 
     pub fn folder_name(run: u32) -> String {
@@ -62,9 +68,15 @@ impl Destination {
 
     /// Finished or not, newest first.
     async fn runs(&self) -> anyhow::Result<Vec<u32>> {
-        let folders = self.store.list_with_delimiter(Some(&self.root)).await?.common_prefixes;
-        let mut runs: Vec<u32> =
-            folders.iter().filter_map(|folder| folder.filename()?.parse().ok()).collect();
+        let folders = self
+            .store
+            .list_with_delimiter(Some(&self.root))
+            .await?
+            .common_prefixes;
+        let mut runs: Vec<u32> = folders
+            .iter()
+            .filter_map(|folder| folder.filename()?.parse().ok())
+            .collect();
         runs.sort_unstable_by(|a, b| b.cmp(a));
         Ok(runs)
     }
@@ -72,8 +84,14 @@ impl Destination {
     pub(super) async fn start_run(&self) -> anyhow::Result<u32> {
         let mut run = self.runs().await?.first().copied().unwrap_or(0);
         loop {
-            run = run.checked_add(1).context("the destination has no run numbers left")?;
-            match self.store.put_opts(&self.path(run, CLAIM), "".into(), PutMode::Create.into()).await {
+            run = run
+                .checked_add(1)
+                .context("the destination has no run numbers left")?;
+            match self
+                .store
+                .put_opts(&self.path(run, CLAIM), "".into(), PutMode::Create.into())
+                .await
+            {
                 Err(object_store::Error::AlreadyExists { .. }) => {}
                 claimed => return Ok(claimed.map(|_| run)?),
             }
@@ -82,7 +100,10 @@ impl Destination {
 
     pub(super) async fn finish_run(&self, manifest: &Manifest) -> anyhow::Result<()> {
         self.store
-            .put(&self.path(manifest.run, MANIFEST), serde_json::to_vec_pretty(manifest)?.into())
+            .put(
+                &self.path(manifest.run, MANIFEST),
+                serde_json::to_vec_pretty(manifest)?.into(),
+            )
             .await?;
         Ok(())
     }
@@ -91,7 +112,11 @@ impl Destination {
     pub(super) async fn last_finished(&self, tables: &[&str]) -> anyhow::Result<Vec<Manifest>> {
         let mut finished: Vec<Manifest> = Vec::new();
         for run in self.runs().await? {
-            if tables.iter().all(|table| finished.iter().any(|manifest| manifest.table(table).is_some())) {
+            if tables.iter().all(|table| {
+                finished
+                    .iter()
+                    .any(|manifest| manifest.table(table).is_some())
+            }) {
                 break;
             }
             let path = self.path(run, MANIFEST);
@@ -99,9 +124,13 @@ impl Destination {
                 Err(object_store::Error::NotFound { .. }) => continue,
                 found => found?.bytes().await?,
             };
-            let manifest: Manifest = serde_json::from_slice(&json)
-                .with_context(|| format!("{path} cannot be read; export once without --incremental"))?;
-            ensure!(manifest.format_version <= FORMAT_VERSION, "{path} was written by a newer version");
+            let manifest: Manifest = serde_json::from_slice(&json).with_context(|| {
+                format!("{path} cannot be read; export once without --incremental")
+            })?;
+            ensure!(
+                manifest.format_version <= FORMAT_VERSION,
+                "{path} was written by a newer version"
+            );
             finished.push(manifest);
         }
         Ok(finished)

@@ -34,7 +34,12 @@ pub struct TableEntry {
 
 impl Manifest {
     pub fn new(run: u32, snapshot: Snapshot) -> Self {
-        Self { format_version: FORMAT_VERSION, run, snapshot, tables: Vec::new() }
+        Self {
+            format_version: FORMAT_VERSION,
+            run,
+            snapshot,
+            tables: Vec::new(),
+        }
     }
 
     pub fn table(&self, name: &str) -> Option<&TableEntry> {
@@ -46,13 +51,17 @@ impl TableEntry {
     /// Decides whether this table can be exported as changes, and since which snapshot. `earlier`
     /// has the newest run first.
     pub fn base_on<'a>(&mut self, earlier: &'a [Manifest], now: &Snapshot) -> Option<&'a Snapshot> {
-        let base = earlier.iter().find_map(|run| Some((run, run.table(&self.name)?)));
+        let base = earlier
+            .iter()
+            .find_map(|run| Some((run, run.table(&self.name)?)));
         let distrust = match base {
             None => "no earlier run has this table",
             Some((run, table)) if run.snapshot.history != now.history || table.oid != self.oid => {
                 "the last run read another cluster, timeline, database or table"
             }
-            Some((run, _)) if now.xmax < run.snapshot.xmax => "the database is older than the last run",
+            Some((run, _)) if now.xmax < run.snapshot.xmax => {
+                "the database is older than the last run"
+            }
             Some((run, _)) if now.xmax - run.snapshot.xmin > MAX_TRANSACTIONS_BETWEEN_RUNS => {
                 "transaction IDs may have wrapped around since the last run"
             }

@@ -70,15 +70,27 @@ impl Export {
         for &table in &self.tables {
             let (oid, columns) = snapshot::describe(&mut keeper, table).await?;
             let mut entry = tables::plan(table, oid, columns, self.include_personal_data);
-            let since = self.incremental.then(|| entry.base_on(&earlier, &manifest.snapshot)).flatten();
+            let since = self
+                .incremental
+                .then(|| entry.base_on(&earlier, &manifest.snapshot))
+                .flatten();
             let spans = heap::spans(heap::blocks(&mut keeper, table).await?);
             let progress = Arc::<TableProgress>::default();
-            on_table(table, spans.len() as u64 * u64::from(SPAN_BLOCKS), progress.clone());
+            on_table(
+                table,
+                spans.len() as u64 * u64::from(SPAN_BLOCKS),
+                progress.clone(),
+            );
 
             let (batches, gathered) = mpsc::channel(1);
             let reader = TableReader::new(&manifest.snapshot, table, &entry.columns, since);
             let extract = self.extract(
-                Extractor { pool: pool.clone(), reader, batches, progress: progress.clone() },
+                Extractor {
+                    pool: pool.clone(),
+                    reader,
+                    batches,
+                    progress: progress.clone(),
+                },
                 spans,
             );
             let mut upload = Upload::new(destination, manifest.run, &entry.file, self.part_bytes);
@@ -100,7 +112,10 @@ impl Export {
 
     async fn extract(&self, extractor: Extractor, spans: Vec<Span>) -> anyhow::Result<()> {
         let share = Buffer::new(self.buffer_bytes, 1, Default::default()).share();
-        let limits = Limits { chunk_rows: BATCH_ROWS, chunks_in_flight: self.workers + 1 };
+        let limits = Limits {
+            chunk_rows: BATCH_ROWS,
+            chunks_in_flight: self.workers + 1,
+        };
         let mut pipeline = Pipeline::new(extractor, share, limits);
         pipeline.extend(spans);
         // It is stopped by being dropped: nothing that is in flight needs recording.
@@ -120,15 +135,27 @@ impl Stage for Extractor {
     type Chunk = Vec<u8>;
 
     async fn read(&self, span: &mut Span, allowance: Allowance) -> Result<Read<Self>> {
-        let (chunk, filled) = self.reader.read(&mut *self.pool.acquire().await?, span, allowance).await?;
+        let (chunk, filled) = self
+            .reader
+            .read(&mut *self.pool.acquire().await?, span, allowance)
+            .await?;
         let rest = filled.split(span);
         self.progress.rows.fetch_add(filled.rows as u64, Relaxed);
-        self.progress.blocks_read.fetch_add(heap::blocks_in(span).into(), Relaxed);
-        Ok(Read { chunk, filled, rest })
+        self.progress
+            .blocks_read
+            .fetch_add(heap::blocks_in(span).into(), Relaxed);
+        Ok(Read {
+            chunk,
+            filled,
+            rest,
+        })
     }
 
     async fn handle(&self, lines: Vec<u8>) -> Result<()> {
         // An exact copy: the batch may wait a long time in its part, and spare capacity would too.
-        self.batches.send(Bytes::copy_from_slice(&lines)).await.map_err(|_| Error::Withdrawn)
+        self.batches
+            .send(Bytes::copy_from_slice(&lines))
+            .await
+            .map_err(|_| Error::Withdrawn)
     }
 }

@@ -11,7 +11,10 @@ const IMPERSONAL_COLUMNS: [(&str, &str); 5] = [
          validating_row_number processing_row_number error_row_count created_at created_by last_updated_at \
          processed_at processed_by cancelled_at cancelled_by",
     ),
-    ("job_row", "id job_row_status original_row_line_number job_id"),
+    (
+        "job_row",
+        "id job_row_status original_row_line_number job_id",
+    ),
     (
         "cases",
         "id collection_exercise_id case_ref secret_sequence_number invalid refusal_received created_at \
@@ -32,12 +35,19 @@ pub fn table_names() -> [&'static str; 5] {
     IMPERSONAL_COLUMNS.map(|(table, _)| table)
 }
 
-pub fn plan(table: &str, oid: i64, columns: Vec<Column>, include_personal_data: bool) -> TableEntry {
-    let impersonal =
-        IMPERSONAL_COLUMNS.iter().find(|(name, _)| *name == table).map_or("", |(_, columns)| columns);
-    let (columns, omitted): (_, Vec<_>) = columns
-        .into_iter()
-        .partition(|column| include_personal_data || impersonal.split(' ').any(|name| name == column.name));
+pub fn plan(
+    table: &str,
+    oid: i64,
+    columns: Vec<Column>,
+    include_personal_data: bool,
+) -> TableEntry {
+    let impersonal = IMPERSONAL_COLUMNS
+        .iter()
+        .find(|(name, _)| *name == table)
+        .map_or("", |(_, columns)| columns);
+    let (columns, omitted): (_, Vec<_>) = columns.into_iter().partition(|column| {
+        include_personal_data || impersonal.split(' ').any(|name| name == column.name)
+    });
     TableEntry {
         name: table.to_owned(),
         file: format!("{table}.jsonl"),

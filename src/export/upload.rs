@@ -57,7 +57,11 @@ impl Upload {
         self.wait_until_in_flight(0).await?;
         match &mut self.multipart {
             Some(multipart) => multipart.complete().await?,
-            None => self.store.put(&self.path, std::mem::take(&mut self.filling).freeze()).await?,
+            None => {
+                self.store
+                    .put(&self.path, std::mem::take(&mut self.filling).freeze())
+                    .await?
+            }
         };
         Ok(self.bytes)
     }
@@ -74,9 +78,12 @@ impl Upload {
         self.wait_until_in_flight(PARTS_IN_FLIGHT - 1).await?;
         let multipart = match &mut self.multipart {
             Some(multipart) => multipart,
-            None => self.multipart.insert(self.store.put_multipart(&self.path).await?),
+            None => self
+                .multipart
+                .insert(self.store.put_multipart(&self.path).await?),
         };
-        self.in_flight.spawn(multipart.put_part(std::mem::take(&mut self.filling).freeze()));
+        self.in_flight
+            .spawn(multipart.put_part(std::mem::take(&mut self.filling).freeze()));
         Ok(())
     }
 

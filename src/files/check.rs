@@ -32,7 +32,8 @@ pub struct Occurrences {
 impl Occurrences {
     fn add(&mut self, count: u64, lines: &[u64]) {
         self.count += count;
-        self.first_lines.extend(lines.iter().take(LINES_KEPT - self.first_lines.len()));
+        self.first_lines
+            .extend(lines.iter().take(LINES_KEPT - self.first_lines.len()));
         self.first_lines.dedup();
     }
 }
@@ -56,7 +57,10 @@ pub async fn check(
         summary.rows += part.rows;
         summary.rejected += part.rejected;
         for (column, rule, found) in part.failures.iter() {
-            summary.failures.entry(column, rule).add(found.count, &found.first_lines);
+            summary
+                .failures
+                .entry(column, rule)
+                .add(found.count, &found.first_lines);
         }
         if let Some(out) = &mut errors {
             lines.rewind()?;
@@ -80,10 +84,18 @@ fn check_block(
         summary.rows += 1;
         summary.rejected += u64::from(!failures.is_empty());
         for failure in &failures {
-            summary.failures.entry(failure.column, failure.rule).add(1, &[found.line]);
+            summary
+                .failures
+                .entry(failure.column, failure.rule)
+                .add(1, &[found.line]);
         }
         if with_errors && !failures.is_empty() && written.is_ok() {
-            written = lines.add(found.cells(), found.number as i64, Some(found.line), &describe(&failures));
+            written = lines.add(
+                found.cells(),
+                found.number as i64,
+                Some(found.line),
+                &describe(&failures),
+            );
         }
     })?;
     Ok((summary, written.and_then(|()| lines.finish())?))

@@ -25,7 +25,10 @@ pub fn open(
             "this is a workbook or an archive, not text; save the sheet as CSV UTF-8",
         ));
     }
-    let encoding = Encoding::for_bom(&start).map(|(marked, _)| marked).or(encoding).unwrap_or(UTF_8);
+    let encoding = Encoding::for_bom(&start)
+        .map(|(marked, _)| marked)
+        .or(encoding)
+        .unwrap_or(UTF_8);
     let text = DecodeReaderBytesBuilder::new()
         .encoding(Some(encoding).filter(|&encoding| encoding != UTF_8))
         .utf8_passthru(true)
@@ -35,19 +38,33 @@ pub fn open(
 }
 
 /// Checks decoded bytes that start on the given line.
-pub fn as_text<'a>(bytes: &'a [u8], encoding: &'static Encoding, line: u64) -> Result<&'a str, FileError> {
-    let fault = |offset: usize, cause: String| FileError::at(line + line_breaks(&bytes[..offset]), cause);
+pub fn as_text<'a>(
+    bytes: &'a [u8],
+    encoding: &'static Encoding,
+    line: u64,
+) -> Result<&'a str, FileError> {
+    let fault =
+        |offset: usize, cause: String| FileError::at(line + line_breaks(&bytes[..offset]), cause);
     if let Some(offset) = memchr::memchr(0, bytes) {
         return Err(fault(
             offset,
             "a NUL byte; if the file is UTF-16 without a mark, pass --encoding utf-16le".into(),
         ));
     }
-    let advice = "save the file as CSV UTF-8, or name its encoding, such as --encoding windows-1252";
-    let undecodable = |offset| fault(offset, format!("bytes that are not {}; {advice}", encoding.name()));
+    let advice =
+        "save the file as CSV UTF-8, or name its encoding, such as --encoding windows-1252";
+    let undecodable = |offset| {
+        fault(
+            offset,
+            format!("bytes that are not {}; {advice}", encoding.name()),
+        )
+    };
     let text = str::from_utf8(bytes).map_err(|error| undecodable(error.valid_up_to()))?;
     // The decoder's stand-in for what it cannot read would be an altered cell.
-    match (encoding != UTF_8).then(|| text.find(char::REPLACEMENT_CHARACTER)).flatten() {
+    match (encoding != UTF_8)
+        .then(|| text.find(char::REPLACEMENT_CHARACTER))
+        .flatten()
+    {
         Some(offset) => Err(undecodable(offset)),
         None => Ok(text),
     }
@@ -55,5 +72,7 @@ pub fn as_text<'a>(bytes: &'a [u8], encoding: &'static Encoding, line: u64) -> R
 
 /// A whole text file, in UTF-8 or with a byte order mark.
 pub async fn read_text(path: &Path) -> Result<String, FileError> {
-    Ok(io::read_to_string(open(Cursor::new(tokio::fs::read(path).await?), None)?.0)?)
+    Ok(io::read_to_string(
+        open(Cursor::new(tokio::fs::read(path).await?), None)?.0,
+    )?)
 }

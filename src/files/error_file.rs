@@ -23,7 +23,9 @@ impl<W: Write> Lines<W> {
 
     pub fn with_header(out: W, columns: &Columns) -> io::Result<Self> {
         let mut lines = Self::new(out);
-        lines.write(columns.names().iter().map(String::as_str), REPORT_COLUMNS).map(|()| lines)
+        lines
+            .write(columns.names().iter().map(String::as_str), REPORT_COLUMNS)
+            .map(|()| lines)
     }
 
     /// `line` is the row's line in its file, which the database does not keep.
@@ -34,16 +36,30 @@ impl<W: Write> Lines<W> {
         line: Option<u64>,
         reasons: &str,
     ) -> io::Result<()> {
-        self.write(cells, [&row.to_string(), &line.map_or(String::new(), |line| line.to_string()), reasons])
+        self.write(
+            cells,
+            [
+                &row.to_string(),
+                &line.map_or(String::new(), |line| line.to_string()),
+                reasons,
+            ],
+        )
     }
 
     pub fn finish(self) -> io::Result<W> {
         self.0.into_inner().map_err(csv::IntoInnerError::into_error)
     }
 
-    fn write<'a>(&mut self, mut cells: impl Iterator<Item = &'a str>, report: [&str; 3]) -> io::Result<()> {
+    fn write<'a>(
+        &mut self,
+        mut cells: impl Iterator<Item = &'a str>,
+        report: [&str; 3],
+    ) -> io::Result<()> {
         (cells.try_for_each(|cell| self.0.write_field(escape(cell).as_bytes())))
-            .and_then(|()| self.0.write_record(report.map(escape).iter().map(|cell| cell.as_bytes())))
+            .and_then(|()| {
+                self.0
+                    .write_record(report.map(escape).iter().map(|cell| cell.as_bytes()))
+            })
             .map_err(|error| match error.kind() {
                 csv::ErrorKind::Io(cause) => io::Error::new(cause.kind(), error),
                 _ => error.into(),
@@ -52,22 +68,32 @@ impl<W: Write> Lines<W> {
 }
 
 fn escape(cell: &str) -> Cow<'_, str> {
-    if needs_escape(cell) { format!("'{cell}").into() } else { cell.into() }
+    if needs_escape(cell) {
+        format!("'{cell}").into()
+    } else {
+        cell.into()
+    }
 }
 
 pub(super) fn unescape(cell: &str) -> &str {
-    cell.strip_prefix('\'').filter(|rest| needs_escape(rest)).unwrap_or(cell)
+    cell.strip_prefix('\'')
+        .filter(|rest| needs_escape(rest))
+        .unwrap_or(cell)
 }
 
 /// A value that already looks escaped is escaped again, or it would lose its own apostrophe.
 fn needs_escape(cell: &str) -> bool {
     let bare = cell.trim_start_matches('\'');
-    let formula = bare.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+    let formula = bare
+        .trim_start()
+        .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
     bare.starts_with(['\t', '\r', '\n']) || formula && !is_plain_number(bare)
 }
 
 fn is_plain_number(cell: &str) -> bool {
-    cell.bytes().all(|byte| byte.is_ascii_digit() || b"+-.eE".contains(&byte)) && cell.parse::<f64>().is_ok()
+    cell.bytes()
+        .all(|byte| byte.is_ascii_digit() || b"+-.eE".contains(&byte))
+        && cell.parse::<f64>().is_ok()
 }
 
 #[cfg(test)]
@@ -78,7 +104,17 @@ mod tests {
 
     #[test]
     fn formulas_are_escaped_and_numbers_are_not() {
-        for formula in ["=1+1", "+44 7700 900123", "-1+2", "@SUM(A1)", " =A1", "\t1", "-", "-inf", "'=1"] {
+        for formula in [
+            "=1+1",
+            "+44 7700 900123",
+            "-1+2",
+            "@SUM(A1)",
+            " =A1",
+            "\t1",
+            "-",
+            "-inf",
+            "'=1",
+        ] {
             assert_eq!(escape(formula), format!("'{formula}"));
         }
         for plain in ["-2.9977", "+44", "-1e5", "007", "", "'Tis", "a=b", "'-1"] {
@@ -88,10 +124,14 @@ mod tests {
 
     #[test]
     fn unescaping_restores_any_value() {
-        let (mut random, alphabet) = (StdRng::seed_from_u64(1), Vec::from_iter("''=+-@1.e \t\na＝".chars()));
+        let (mut random, alphabet) = (
+            StdRng::seed_from_u64(1),
+            Vec::from_iter("''=+-@1.e \t\na＝".chars()),
+        );
         for _ in 0..20_000 {
-            let value: String =
-                (0..random.random_range(0..5)).map(|_| alphabet.choose(&mut random).unwrap()).collect();
+            let value: String = (0..random.random_range(0..5))
+                .map(|_| alphabet.choose(&mut random).unwrap())
+                .collect();
             assert_eq!(unescape(&escape(&value)), value);
         }
     }

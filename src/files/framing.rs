@@ -35,7 +35,13 @@ enum Scan {
 
 impl Framer {
     pub fn new(source: Box<dyn Read + Send>) -> Self {
-        Self { source, buffer: Vec::new(), position: 0, exhausted: false, line: 1 }
+        Self {
+            source,
+            buffer: Vec::new(),
+            position: 0,
+            exhausted: false,
+            line: 1,
+        }
     }
 
     /// Up to `count` lines from the start of the file, regardless of quotes. They are not consumed.
@@ -68,16 +74,30 @@ impl Framer {
     pub fn next(&mut self, separator: u8) -> Result<Option<(u64, &[u8])>, FileError> {
         loop {
             let rest = &self.buffer[self.position..];
-            let fault =
-                |offset: usize, cause: &str| FileError::at(self.line + line_breaks(&rest[..offset]), cause);
-            let too_long = || fault(0, &format!("the row is longer than the limit of {MAX_ROW_BYTES} bytes"));
+            let fault = |offset: usize, cause: &str| {
+                FileError::at(self.line + line_breaks(&rest[..offset]), cause)
+            };
+            let too_long = || {
+                fault(
+                    0,
+                    &format!("the row is longer than the limit of {MAX_ROW_BYTES} bytes"),
+                )
+            };
             let spent = self.exhausted || rest.len() > MAX_ROW_BYTES + 1;
             match scan(rest, separator, self.exhausted) {
                 Scan::Record { consumed: 0, .. } => return Ok(None),
                 Scan::Record { length, .. } if length > MAX_ROW_BYTES => return Err(too_long()),
-                Scan::Record { length, consumed, quoted } => {
+                Scan::Record {
+                    length,
+                    consumed,
+                    quoted,
+                } => {
                     let (line, record) = (self.line, self.position..self.position + length);
-                    self.line += 1 + if quoted { line_breaks(&rest[..length]) } else { 0 };
+                    self.line += 1 + if quoted {
+                        line_breaks(&rest[..length])
+                    } else {
+                        0
+                    };
                     self.position += consumed;
                     return Ok(Some((line, &self.buffer[record])));
                 }
@@ -85,7 +105,9 @@ impl Framer {
                     let cause = "a quote is unclosed, or text follows its end; a quote inside a quoted cell is written twice";
                     return Err(fault(opened, cause));
                 }
-                Scan::NeedsMore { open_quote: Some(opened) } if spent => {
+                Scan::NeedsMore {
+                    open_quote: Some(opened),
+                } if spent => {
                     return Err(fault(opened, "a quote is unclosed"));
                 }
                 Scan::NeedsMore { .. } if spent => return Err(too_long()),
@@ -98,7 +120,12 @@ impl Framer {
         self.buffer.drain(..std::mem::take(&mut self.position));
         // Doubling keeps the rescans of a very long record linear.
         let wanted = READ_BYTES.max(self.buffer.len());
-        self.exhausted = self.source.by_ref().take(wanted as u64).read_to_end(&mut self.buffer)? < wanted;
+        self.exhausted = self
+            .source
+            .by_ref()
+            .take(wanted as u64)
+            .read_to_end(&mut self.buffer)?
+            < wanted;
         Ok(())
     }
 }
@@ -107,20 +134,28 @@ impl Framer {
 /// first character, so `5'10"` needs no quoting.
 fn scan(bytes: &[u8], separator: u8, at_end: bool) -> Scan {
     let (mut from, mut quoted) = (0, false);
-    while let Some(found) = memchr::memchr3(b'"', b'\n', b'\r', &bytes[from..]).map(|offset| from + offset) {
+    while let Some(found) =
+        memchr::memchr3(b'"', b'\n', b'\r', &bytes[from..]).map(|offset| from + offset)
+    {
         from = found + 1;
         if bytes[found] != b'"' {
             // The next read may bring the LF of a CRLF.
             if from == bytes.len() && !at_end {
                 break;
             }
-            return Scan::Record { length: found, consumed: found + first_line(&bytes[found..]).1, quoted };
+            return Scan::Record {
+                length: found,
+                consumed: found + first_line(&bytes[found..]).1,
+                quoted,
+            };
         }
         if found == 0 || bytes[found - 1] == separator {
             quoted = true;
             loop {
                 let Some(offset) = memchr::memchr(b'"', &bytes[from..]) else {
-                    return Scan::NeedsMore { open_quote: Some(found) };
+                    return Scan::NeedsMore {
+                        open_quote: Some(found),
+                    };
                 };
                 from += offset + 1;
                 match bytes.get(from) {
@@ -134,7 +169,11 @@ fn scan(bytes: &[u8], separator: u8, at_end: bool) -> Scan {
         }
     }
     match at_end {
-        true => Scan::Record { length: bytes.len(), consumed: bytes.len(), quoted },
+        true => Scan::Record {
+            length: bytes.len(),
+            consumed: bytes.len(),
+            quoted,
+        },
         false => Scan::NeedsMore { open_quote: None },
     }
 }
@@ -142,20 +181,31 @@ fn scan(bytes: &[u8], separator: u8, at_end: bool) -> Scan {
 /// The first line's length without its line break, and with it.
 fn first_line(bytes: &[u8]) -> (usize, usize) {
     match memchr::memchr2(b'\n', b'\r', bytes) {
-        Some(end) => (end, end + if bytes[end..].starts_with(b"\r\n") { 2 } else { 1 }),
+        Some(end) => (
+            end,
+            end + if bytes[end..].starts_with(b"\r\n") {
+                2
+            } else {
+                1
+            },
+        ),
         None => (bytes.len(), bytes.len()),
     }
 }
 
 /// As an editor counts them: LF, CRLF or CR.
 pub fn line_breaks(bytes: &[u8]) -> u64 {
-    memchr::memchr2_iter(b'\n', b'\r', bytes).filter(|&at| !bytes[at..].starts_with(b"\r\n")).count() as u64
+    memchr::memchr2_iter(b'\n', b'\r', bytes)
+        .filter(|&at| !bytes[at..].starts_with(b"\r\n"))
+        .count() as u64
 }
 
 /// A line of only spaces, or a row of only empty cells.
 pub fn is_blank(record: &[u8], separator: u8) -> bool {
     record.iter().all(|byte| b" \t".contains(byte))
-        || record.split(|&byte| byte == separator).all(|cell| matches!(cell, b"" | b"\"\""))
+        || record
+            .split(|&byte| byte == separator)
+            .all(|cell| matches!(cell, b"" | b"\"\""))
 }
 
 /// Splits records that were framed above.

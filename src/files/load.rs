@@ -42,20 +42,29 @@ impl Content {
             let mut content = Self::default();
             block.for_each(|row| content.add_row(row)).map(|()| content)
         });
-        blocks.try_fold(Self::default(), async |all, part| Ok(all.and(part))).await
+        blocks
+            .try_fold(Self::default(), async |all, part| Ok(all.and(part)))
+            .await
     }
 
     fn add_row(&mut self, row: &FileRow) {
         let hash = row
             .cells()
-            .fold(Sha256::new(), |hash, cell| hash.chain_update(cell).chain_update([0]))
+            .fold(Sha256::new(), |hash, cell| {
+                hash.chain_update(cell).chain_update([0])
+            })
             .finalize();
-        *self =
-            self.and(Self { rows: 1, sum: u128::from_be_bytes(std::array::from_fn(|index| hash[index])) });
+        *self = self.and(Self {
+            rows: 1,
+            sum: u128::from_be_bytes(std::array::from_fn(|index| hash[index])),
+        });
     }
 
     fn and(self, other: Self) -> Self {
-        Self { rows: self.rows + other.rows, sum: self.sum.wrapping_add(other.sum) }
+        Self {
+            rows: self.rows + other.rows,
+            sum: self.sum.wrapping_add(other.sum),
+        }
     }
 
     fn file_id(self) -> Uuid {
@@ -76,13 +85,21 @@ impl Load<'_> {
             id: Uuid::new_v4(),
             exercise: self.exercise,
             job_type: self.job_type.name,
-            file_name: name.chars().take(NAME_CHARS - NAME_SUFFIX.len()).chain(NAME_SUFFIX.chars()).collect(),
+            file_name: name
+                .chars()
+                .take(NAME_CHARS - NAME_SUFFIX.len())
+                .chain(NAME_SUFFIX.chars())
+                .collect(),
             user: self.user,
         };
-        let (columns, in_file) =
-            (self.job_type.columns(&self.survey.rules)?, || self.path.display().to_string());
-        let open =
-            async || Reader::open(self.path, columns.clone(), self.dialect).await.with_context(in_file);
+        let (columns, in_file) = (self.job_type.columns(&self.survey.rules)?, || {
+            self.path.display().to_string()
+        });
+        let open = async || {
+            Reader::open(self.path, columns.clone(), self.dialect)
+                .await
+                .with_context(in_file)
+        };
 
         // A file that can be read twice is refused in seconds, not after minutes of staging.
         let mut expected_rows = None;
@@ -112,19 +129,33 @@ impl Load<'_> {
         });
         staging::begin(&mut db, &job, tuples).await?;
         self.admit(&mut db, content).await?;
-        staging::commit(&mut db, job.id, content.file_id(), content.rows, self.survey.has_header_row).await?;
+        staging::commit(
+            &mut db,
+            job.id,
+            content.file_id(),
+            content.rows,
+            self.survey.has_header_row,
+        )
+        .await?;
         Ok((job.id, titles))
     }
 
     async fn admit(&self, db: &mut Connection, content: Content) -> anyhow::Result<()> {
-        ensure!(content.rows > 0, "{}: the file has no data rows", self.path.display());
+        ensure!(
+            content.rows > 0,
+            "{}: the file has no data rows",
+            self.path.display()
+        );
         ensure!(
             content.rows < i32::MAX as u64,
             "{}: the file has too many rows for one job",
             self.path.display()
         );
-        let content =
-            Fingerprint { exercise: self.exercise, job_type: self.job_type.name, file_id: content.file_id() };
+        let content = Fingerprint {
+            exercise: self.exercise,
+            job_type: self.job_type.name,
+            file_id: content.file_id(),
+        };
         match staging::twins(db, &content).await?.pop() {
             Some((earlier, status)) if !self.again => bail!(
                 "job {earlier} ({status}) already loaded the same rows into this collection exercise; \

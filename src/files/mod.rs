@@ -26,6 +26,9 @@ pub enum FileError {
 
 impl FileError {
     fn at(line: u64, cause: impl Into<String>) -> Self {
-        Self::AtLine { line, cause: cause.into() }
+        Self::AtLine {
+            line,
+            cause: cause.into(),
+        }
     }
 }

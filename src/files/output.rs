@@ -16,18 +16,26 @@ impl Output {
         if path.exists() && !path.is_file() {
             let file = File::options().write(true).open(path)?;
             return match file.is_terminal() {
-                true => {
-                    Err(io::Error::other("it is a terminal, which a cell's control characters could drive"))
-                }
-                false => Ok(Self { file, pending: None }),
+                true => Err(io::Error::other(
+                    "it is a terminal, which a cell's control characters could drive",
+                )),
+                false => Ok(Self {
+                    file,
+                    pending: None,
+                }),
             };
         }
         let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-        let (file, temporary) = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?.into_parts();
-        Ok(Self { file, pending: Some((temporary, path)) })
+        let (file, temporary) =
+            tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?.into_parts();
+        Ok(Self {
+            file,
+            pending: Some((temporary, path)),
+        })
     }
 
     pub fn finish(self) -> io::Result<()> {
-        self.pending.map_or(Ok(()), |(temporary, path)| Ok(temporary.persist(path)?))
+        self.pending
+            .map_or(Ok(()), |(temporary, path)| Ok(temporary.persist(path)?))
     }
 }

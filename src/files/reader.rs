@@ -80,7 +80,11 @@ impl Reader {
         let head = framer.peek_lines(HEAD_LINES)?;
         let shape = header::find(&head, &columns, dialect).or_else(|unfit| {
             // The wrong encoding explains a header that is not found, so it is named first.
-            let up_to = if let FileError::AtLine { line, .. } = unfit { line } else { 0 };
+            let up_to = if let FileError::AtLine { line, .. } = unfit {
+                line
+            } else {
+                0
+            };
             head.iter()
                 .zip(1..=up_to)
                 .try_for_each(|(text, line)| decode::as_text(text, encoding, line).map(drop))?;
@@ -88,7 +92,16 @@ impl Reader {
         })?;
         framer.skip_lines(shape.header_line.unwrap_or(0) as usize);
         let loose_names = columns.names().iter().map(|name| loosely(name)).collect();
-        Ok(Self { framer, format: Arc::new(Format { columns, loose_names, shape, encoding }), rows: 0 })
+        Ok(Self {
+            framer,
+            format: Arc::new(Format {
+                columns,
+                loose_names,
+                shape,
+                encoding,
+            }),
+            rows: 0,
+        })
     }
 
     pub fn columns(&self) -> &Columns {
@@ -110,7 +123,11 @@ impl Reader {
         spawn_blocking(move || {
             while let Some(block) = self.next_block() {
                 let (work, is_last) = (work.clone(), block.fault.is_some());
-                if started.blocking_send(spawn_blocking(move || work(block))).is_err() || is_last {
+                if started
+                    .blocking_send(spawn_blocking(move || work(block)))
+                    .is_err()
+                    || is_last
+                {
                     break;
                 }
             }
@@ -121,7 +138,8 @@ impl Reader {
 
     fn next_block(&mut self) -> Option<Block> {
         let separator = self.format.shape.separator;
-        let (mut records, mut lines, mut fault) = (Vec::with_capacity(BLOCK_BYTES), Vec::new(), None);
+        let (mut records, mut lines, mut fault) =
+            (Vec::with_capacity(BLOCK_BYTES), Vec::new(), None);
         while lines.len() < BLOCK_ROWS && records.len() < BLOCK_BYTES {
             match self.framer.next(separator) {
                 Ok(Some((_, record))) if is_blank(record, separator) => {}
@@ -150,19 +168,32 @@ impl Reader {
 
 impl Block {
     pub fn for_each(self, mut visit: impl FnMut(&FileRow)) -> Result<(), FileError> {
-        let Format { shape, encoding, .. } = &*self.format;
+        let Format {
+            shape, encoding, ..
+        } = &*self.format;
         // Nearly every block is sound; only one that is not is gone through row by row.
         let sound = decode::as_text(&self.records, encoding, 0).is_ok();
-        let (mut cells, mut record, mut start) =
-            (cells_of(&self.records, shape.separator), StringRecord::new(), 0);
+        let (mut cells, mut record, mut start) = (
+            cells_of(&self.records, shape.separator),
+            StringRecord::new(),
+            0,
+        );
         for (&(line, end), number) in self.lines.iter().zip(self.first_row..) {
             if !sound {
                 decode::as_text(&self.records[start..end], encoding, line)?;
             }
             start = end;
-            cells.read_record(&mut record).map_err(|error| FileError::at(line, error.to_string()))?;
-            let row = FileRow { number, line, record: &record, shape };
-            row.check(&self.format.loose_names).map_err(|cause| FileError::at(line, cause))?;
+            cells
+                .read_record(&mut record)
+                .map_err(|error| FileError::at(line, error.to_string()))?;
+            let row = FileRow {
+                number,
+                line,
+                record: &record,
+                shape,
+            };
+            row.check(&self.format.loose_names)
+                .map_err(|cause| FileError::at(line, cause))?;
             visit(&row);
         }
         self.fault.map_or(Ok(()), Err)
@@ -174,21 +205,42 @@ impl<'a> FileRow<'a> {
     pub fn cells(&self) -> impl Iterator<Item = &'a str> + Clone + use<'a> {
         let (record, shape) = (self.record, self.shape);
         let cells = shape.places.iter().map(move |&place| &record[place]);
-        cells.map(move |cell| if shape.escaped { error_file::unescape(cell) } else { cell })
+        cells.map(move |cell| {
+            if shape.escaped {
+                error_file::unescape(cell)
+            } else {
+                cell
+            }
+        })
     }
 
     fn check(&self, names: &HashSet<String>) -> Result<(), String> {
-        let (Shape { width, unnamed, places, separator, .. }, found) = (self.shape, self.record.len());
+        let (
+            Shape {
+                width,
+                unnamed,
+                places,
+                separator,
+                ..
+            },
+            found,
+        ) = (self.shape, self.record.len());
         // Trailing columns that carry no data may be left off, but only all together: any other width
         // is a sign of a lost or stray separator, which shifts cells.
         if found != *width && places.iter().max() != found.checked_sub(1).as_ref() {
             let separator = char::from(*separator);
-            return Err(format!("the row has {found} cells, not {width}, when split at {separator:?}"));
+            return Err(format!(
+                "the row has {found} cells, not {width}, when split at {separator:?}"
+            ));
         }
-        if let Some(place) =
-            unnamed.iter().find(|&&place| self.record.get(place).is_some_and(|cell| !cell.is_empty()))
+        if let Some(place) = unnamed
+            .iter()
+            .find(|&&place| self.record.get(place).is_some_and(|cell| !cell.is_empty()))
         {
-            return Err(format!("cell {} has a value, but its column has no name", place + 1));
+            return Err(format!(
+                "cell {} has a value, but its column has no name",
+                place + 1
+            ));
         }
         if self.cells().all(|cell| names.contains(&loosely(cell))) {
             return Err("the header is repeated here; were two files joined?".into());

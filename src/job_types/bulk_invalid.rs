@@ -8,7 +8,20 @@ pub const JOB_TYPE: JobType = JobType {
     name: "BULK_INVALID",
     default_topic: "event_invalid-case",
     topic_variable: "QUEUECONFIG_INVALID_CASE_EVENT_TOPIC",
-    layout: Layout::Case { columns: &["reason"], ordered_within: None },
-    validator: |_| Ok(Box::new(CaseAnd(ColumnValidator::new("reason", vec![Rule::Mandatory])))),
-    transformer: |_, _| Ok(Box::new(CaseEvent { event: "invalidCase", detail: "reason" })),
+    layout: Layout::Case {
+        columns: &["reason"],
+        ordered_within: None,
+    },
+    validator: |_| {
+        Ok(Box::new(CaseAnd(ColumnValidator::new(
+            "reason",
+            vec![Rule::Mandatory],
+        ))))
+    },
+    transformer: |_, _| {
+        Ok(Box::new(CaseEvent {
+            event: "invalidCase",
+            detail: "reason",
+        }))
+    },
 };

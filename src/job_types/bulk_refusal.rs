@@ -8,10 +8,24 @@ pub const JOB_TYPE: JobType = JobType {
     name: "BULK_REFUSAL",
     default_topic: "event_refusal",
     topic_variable: "QUEUECONFIG_REFUSAL_EVENT_TOPIC",
-    layout: Layout::Case { columns: &["refusalType"], ordered_within: None },
-    validator: |_| {
-        let rules = vec![Rule::in_set(&["HARD_REFUSAL", "EXTRAORDINARY_REFUSAL"]), Rule::Mandatory];
-        Ok(Box::new(CaseAnd(ColumnValidator::new("refusalType", rules))))
+    layout: Layout::Case {
+        columns: &["refusalType"],
+        ordered_within: None,
     },
-    transformer: |_, _| Ok(Box::new(CaseEvent { event: "refusal", detail: "type" })),
+    validator: |_| {
+        let rules = vec![
+            Rule::in_set(&["HARD_REFUSAL", "EXTRAORDINARY_REFUSAL"]),
+            Rule::Mandatory,
+        ];
+        Ok(Box::new(CaseAnd(ColumnValidator::new(
+            "refusalType",
+            rules,
+        ))))
+    },
+    transformer: |_, _| {
+        Ok(Box::new(CaseEvent {
+            event: "refusal",
+            detail: "type",
+        }))
+    },
 };

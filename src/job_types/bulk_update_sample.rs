@@ -10,5 +10,10 @@ pub const JOB_TYPE: JobType = JobType {
     topic_variable: "QUEUECONFIG_UPDATE_SAMPLE_TOPIC",
     layout: field_update::LAYOUT,
     validator: |survey| field_update::validator(survey, Fields::Ordinary),
-    transformer: |_, _| Ok(Box::new(FieldEvent(CaseEvent { event: "updateSample", detail: "sample" }))),
+    transformer: |_, _| {
+        Ok(Box::new(FieldEvent(CaseEvent {
+            event: "updateSample",
+            detail: "sample",
+        })))
+    },
 };

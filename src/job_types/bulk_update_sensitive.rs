@@ -4,7 +4,10 @@ use super::case_change::CaseEvent;
 use super::contract::JobType;
 use super::field_update::{self, FieldEvent, Fields};
 
-const EVENT: CaseEvent = CaseEvent { event: "updateSampleSensitive", detail: "sampleSensitive" };
+const EVENT: CaseEvent = CaseEvent {
+    event: "updateSampleSensitive",
+    detail: "sampleSensitive",
+};
 
 pub const JOB_TYPE: JobType = JobType {
     name: "BULK_UPDATE_SAMPLE_SENSITIVE",

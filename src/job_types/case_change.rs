@@ -35,7 +35,10 @@ impl CaseEvent {
         out: &mut Vec<u8>,
     ) -> Result<(), Failure<'a>> {
         let case_id = parse_case_id(row.get(CASE_SLOT))?;
-        write_json(out, &Entry(self.event, Change(case_id, Entry(self.detail, detail))));
+        write_json(
+            out,
+            &Entry(self.event, Change(case_id, Entry(self.detail, detail))),
+        );
         Ok(())
     }
 }

@@ -30,13 +30,18 @@ pub enum Layout {
     Survey,
     /// `caseId`, then `columns`. Rows that share a case, and the value of the `ordered_within`
     /// column if there is one, are published in file order.
-    Case { columns: &'static [&'static str], ordered_within: Option<&'static str> },
+    Case {
+        columns: &'static [&'static str],
+        ordered_within: Option<&'static str>,
+    },
 }
 
 impl JobType {
     pub fn columns(&self, survey: &SurveyRules) -> Result<Columns, UnusableRules> {
         Ok(match self.layout {
-            Layout::Survey => Columns::new(survey.columns()?.iter().map(|column| column.name.as_str())),
+            Layout::Survey => {
+                Columns::new(survey.columns()?.iter().map(|column| column.name.as_str()))
+            }
             Layout::Case { columns, .. } => Columns::new([CASE_ID].iter().chain(columns).copied()),
         })
     }
@@ -53,5 +58,10 @@ pub trait RowValidator: Send + Sync {
 
 pub trait Transformer: Send + Sync {
     /// Appends the `payload` of the row's event, or says why the row can never be sent.
-    fn transform<'a>(&self, row_id: Uuid, row: &'a Row, out: &mut Vec<u8>) -> Result<(), Failure<'a>>;
+    fn transform<'a>(
+        &self,
+        row_id: Uuid,
+        row: &'a Row,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Failure<'a>>;
 }

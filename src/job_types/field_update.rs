@@ -14,7 +14,10 @@ const NEW_VALUE: &str = "newValue";
 const FIELD_SLOT: usize = 1;
 const NEW_VALUE_SLOT: usize = 2;
 
-pub const LAYOUT: Layout = Layout::Case { columns: &[FIELD, NEW_VALUE], ordered_within: Some(FIELD) };
+pub const LAYOUT: Layout = Layout::Case {
+    columns: &[FIELD, NEW_VALUE],
+    ordered_within: Some(FIELD),
+};
 
 /// The survey's columns that a job may update.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,12 +38,21 @@ struct Field {
 pub fn validator(survey: &SurveyRules, kind: Fields) -> Prepared<dyn RowValidator> {
     let entries: Vec<_> = survey.entries()?.flatten().collect();
     let mut fields = HashMap::new();
-    for entry in entries.iter().filter(|entry| entry.sensitive() != Ok(kind != Fields::Sensitive)) {
+    for entry in entries
+        .iter()
+        .filter(|entry| entry.sensitive() != Ok(kind != Fields::Sensitive))
+    {
         let namesakes = entries.iter().filter(|other| other.name == entry.name);
         let rules: Result<Vec<Vec<Rule>>, _> = namesakes.map(|entry| entry.rules()).collect();
-        let column =
-            rules.map(|rules| ColumnValidator::new(NEW_VALUE, rules.into_iter().flatten().collect()));
-        fields.insert(entry.name.clone(), Field { erasable: entry.sensitive() == Ok(true), column });
+        let column = rules
+            .map(|rules| ColumnValidator::new(NEW_VALUE, rules.into_iter().flatten().collect()));
+        fields.insert(
+            entry.name.clone(),
+            Field {
+                erasable: entry.sensitive() == Ok(true),
+                column,
+            },
+        );
     }
     Ok(Box::new(FieldValidator(fields)))
 }
@@ -55,9 +67,11 @@ impl RowValidator for FieldValidator {
         match (row.get(NEW_VALUE_SLOT), column) {
             (Some(""), _) if *erasable => {}
             (value, Ok(column)) => column.validate(value, failures),
-            (_, Err(unusable)) => {
-                failures.push(Failure::plain(NEW_VALUE, "UsableRules", unusable.to_string()))
-            }
+            (_, Err(unusable)) => failures.push(Failure::plain(
+                NEW_VALUE,
+                "UsableRules",
+                unusable.to_string(),
+            )),
         }
     }
 }
@@ -73,6 +87,7 @@ pub struct FieldEvent(pub CaseEvent);
 impl Transformer for FieldEvent {
     fn transform<'a>(&self, _: Uuid, row: &'a Row, out: &mut Vec<u8>) -> Result<(), Failure<'a>> {
         let field = row.get(FIELD_SLOT).ok_or_else(|| no_such_field(None))?;
-        self.0.write(row, Entry(field, row.get(NEW_VALUE_SLOT)), out)
+        self.0
+            .write(row, Entry(field, row.get(NEW_VALUE_SLOT)), out)
     }
 }

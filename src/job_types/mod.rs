@@ -40,7 +40,9 @@ mod tests {
 
     #[test]
     fn no_registration_hides_another() {
-        let names = BUILT_IN.iter().flat_map(|kind| [kind.name, kind.default_topic, kind.topic_variable]);
+        let names = BUILT_IN
+            .iter()
+            .flat_map(|kind| [kind.name, kind.default_topic, kind.topic_variable]);
         assert_eq!(names.collect::<HashSet<_>>().len(), 3 * BUILT_IN.len());
     }
 }

@@ -4,7 +4,9 @@ use uuid::Uuid;
 
 use super::contract::{JobType, Layout, Prepared, RowValidator, Transformer};
 use crate::domain::{ObjectKeys, Row, write_json};
-use crate::validation::{Cases, ColumnDefinition, ColumnValidator, Failure, SurveyRules, UnusableRules};
+use crate::validation::{
+    Cases, ColumnDefinition, ColumnValidator, Failure, SurveyRules, UnusableRules,
+};
 
 pub const JOB_TYPE: JobType = JobType {
     name: "SAMPLE",
@@ -19,7 +21,9 @@ pub const JOB_TYPE: JobType = JobType {
 fn slotted(survey: &SurveyRules) -> Result<Vec<(usize, ColumnDefinition<'_>)>, UnusableRules> {
     let columns = JOB_TYPE.columns(survey)?;
     let entries = survey.columns()?.into_iter();
-    Ok(entries.filter_map(|entry| Some((columns.slot(&entry.name)?, entry))).collect())
+    Ok(entries
+        .filter_map(|entry| Some((columns.slot(&entry.name)?, entry)))
+        .collect())
 }
 
 struct SampleValidator(Vec<(usize, ColumnValidator)>);
@@ -61,11 +65,16 @@ impl Map {
                 slots.push(slot);
             }
         }
-        Ok(Self { keys: ObjectKeys::new(&names), slots })
+        Ok(Self {
+            keys: ObjectKeys::new(&names),
+            slots,
+        })
     }
 
     fn write(&self, row: &Row, out: &mut Vec<u8>) {
-        self.keys.write(out, &self.slots, |out, &slot| write_json(out, &row.get(slot)));
+        self.keys.write(out, &self.slots, |out, &slot| {
+            write_json(out, &row.get(slot))
+        });
     }
 }
 
@@ -78,7 +87,12 @@ fn transformer(survey: &SurveyRules, exercise: Uuid) -> Prepared<dyn Transformer
 }
 
 impl Transformer for NewCaseTransformer {
-    fn transform<'a>(&self, row_id: Uuid, row: &'a Row, out: &mut Vec<u8>) -> Result<(), Failure<'a>> {
+    fn transform<'a>(
+        &self,
+        row_id: Uuid,
+        row: &'a Row,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Failure<'a>> {
         out.extend_from_slice(br#"{"newCase":{"caseId":"#);
         write_json(out, &row_id);
         out.extend_from_slice(br#","collectionExerciseId":"#);

@@ -22,13 +22,19 @@ pub struct Health {
 
 impl Health {
     pub fn heartbeat(self: &Arc<Self>, name: &'static str) -> Heartbeat {
-        Heartbeat { health: self.clone(), name }
+        Heartbeat {
+            health: self.clone(),
+            name,
+        }
     }
 
     /// A loop that is overdue, if there is one.
     pub fn wedged(&self) -> Option<&'static str> {
         let promises = self.promises.lock().expect("not poisoned");
-        promises.iter().find(|(_, due)| **due < Instant::now()).map(|(&name, _)| name)
+        promises
+            .iter()
+            .find(|(_, due)| **due < Instant::now())
+            .map(|(&name, _)| name)
     }
 
     pub fn is_ready(&self) -> bool {
@@ -57,7 +63,11 @@ pub struct Heartbeat {
 impl Heartbeat {
     /// Promises to be back within so long.
     pub fn promise(&self, within: Duration) {
-        self.health.promises.lock().expect("not poisoned").insert(self.name, Instant::now() + within + SLACK);
+        self.health
+            .promises
+            .lock()
+            .expect("not poisoned")
+            .insert(self.name, Instant::now() + within + SLACK);
     }
 }
 
@@ -65,7 +75,11 @@ impl Drop for Heartbeat {
     fn drop(&mut self) {
         // A loop that panicked leaves its promise to be broken.
         if !std::thread::panicking() {
-            self.health.promises.lock().expect("not poisoned").remove(self.name);
+            self.health
+                .promises
+                .lock()
+                .expect("not poisoned")
+                .remove(self.name);
         }
     }
 }

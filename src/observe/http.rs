@@ -11,7 +11,11 @@ use tokio::net::TcpListener;
 
 use super::{Health, Metrics};
 
-pub async fn serve(listener: TcpListener, health: Arc<Health>, metrics: Arc<Metrics>) -> std::io::Result<()> {
+pub async fn serve(
+    listener: TcpListener,
+    health: Arc<Health>,
+    metrics: Arc<Metrics>,
+) -> std::io::Result<()> {
     let routes = Router::new()
         .route("/healthz", get(liveness).with_state(health.clone()))
         .route("/readyz", get(readiness).with_state(health))
@@ -22,19 +26,31 @@ pub async fn serve(listener: TcpListener, health: Arc<Health>, metrics: Arc<Metr
 async fn liveness(State(health): State<Arc<Health>>) -> (StatusCode, String) {
     match health.wedged() {
         None => (StatusCode::OK, "alive\n".into()),
-        Some(name) => (StatusCode::SERVICE_UNAVAILABLE, format!("the {name} loop is wedged\n")),
+        Some(name) => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("the {name} loop is wedged\n"),
+        ),
     }
 }
 
 async fn readiness(State(health): State<Arc<Health>>) -> (StatusCode, &'static str) {
     match health.is_ready() {
         true => (StatusCode::OK, "ready\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "not connected to the database, or stopping\n"),
+        false => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "not connected to the database, or stopping\n",
+        ),
     }
 }
 
 async fn scrape(State(metrics): State<Arc<Metrics>>) -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], metrics.render())
+    (
+        [(
+            header::CONTENT_TYPE,
+            "application/openmetrics-text; version=1.0.0; charset=utf-8",
+        )],
+        metrics.render(),
+    )
 }
 
 #[cfg(test)]
@@ -50,7 +66,10 @@ mod tests {
         heartbeat.promise(Duration::from_secs(60));
         assert_eq!(liveness(State(health.clone())).await.0, StatusCode::OK);
         tokio::time::advance(Duration::from_secs(120)).await;
-        let expected = (StatusCode::SERVICE_UNAVAILABLE, "the publishing loop is wedged\n".into());
+        let expected = (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the publishing loop is wedged\n".into(),
+        );
         assert_eq!(liveness(State(health)).await, expected);
     }
 }

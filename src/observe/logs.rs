@@ -18,12 +18,17 @@ use crate::settings::LoggingSettings;
 /// because they quote queries, requests and connection parameters.
 pub fn init(settings: &LoggingSettings) {
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), settings.level);
-    let lines = tracing_subscriber::fmt::layer().event_format(Line { structured: settings.structured });
+    let lines = tracing_subscriber::fmt::layer().event_format(Line {
+        structured: settings.structured,
+    });
     tracing_subscriber::registry().with(lines).with(ours).init();
 
     // A panic's message can quote the text that caused it.
     std::panic::set_hook(Box::new(|panic| {
-        tracing::error!(location = panic.location().map(ToString::to_string), "Panic");
+        tracing::error!(
+            location = panic.location().map(ToString::to_string),
+            "Panic"
+        );
     }));
 }
 
@@ -36,7 +41,12 @@ where
     S: Subscriber + for<'a> LookupSpan<'a>,
     N: for<'a> FormatFields<'a> + 'static,
 {
-    fn format_event(&self, _: &FmtContext<'_, S, N>, mut out: Writer<'_>, event: &Event<'_>) -> fmt::Result {
+    fn format_event(
+        &self,
+        _: &FmtContext<'_, S, N>,
+        mut out: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
         let mut fields = Fields::default();
         event.record(&mut fields);
         let Fields(mut data) = fields;
@@ -45,8 +55,12 @@ where
         let created = Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true);
 
         if !self.structured {
-            let mut line = format!("{created} {level:>5} {}", message.as_str().unwrap_or_default());
-            data.iter().try_for_each(|(name, value)| write!(line, " {name}={value}"))?;
+            let mut line = format!(
+                "{created} {level:>5} {}",
+                message.as_str().unwrap_or_default()
+            );
+            data.iter()
+                .try_for_each(|(name, value)| write!(line, " {name}={value}"))?;
             return writeln!(out, "{line}");
         }
         let severity = match level {
@@ -93,7 +107,11 @@ impl Visit for Fields {
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
         let text = format!("{value:?}");
         match field.name().strip_prefix("json.") {
-            Some(name) => _ = self.0.insert(name.into(), serde_json::from_str(&text).unwrap_or_default()),
+            Some(name) => {
+                _ = self
+                    .0
+                    .insert(name.into(), serde_json::from_str(&text).unwrap_or_default())
+            }
             None => self.add(field, text),
         }
     }

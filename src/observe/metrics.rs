@@ -64,7 +64,11 @@ impl Default for Metrics {
                 validated: add(r, "rows_validated", "Rows validated, passed or not"),
                 rejected: add(r, "rows_rejected", "Rows rejected, in either phase"),
                 published: add(r, "rows_published", "Rows published and deleted"),
-                publish_errors: add(r, "publish_errors", "Chunks that Pub/Sub did not wholly acknowledge"),
+                publish_errors: add(
+                    r,
+                    "publish_errors",
+                    "Chunks that Pub/Sub did not wholly acknowledge",
+                ),
                 publish_seconds,
             },
             bytes_in_flight: add(r, "bytes_in_flight", "Bytes of the buffer that chunks hold"),
@@ -81,8 +85,12 @@ impl Default for Metrics {
             registry,
         };
         // A series that starts at zero lets `increase()` see its first step.
-        JobTypeHelper::all().iter().for_each(|job_type| drop(metrics.of(job_type.name)));
-        Phase::ALL.into_iter().for_each(|phase| metrics.set_waiting(phase, 0));
+        JobTypeHelper::all()
+            .iter()
+            .for_each(|job_type| drop(metrics.of(job_type.name)));
+        Phase::ALL
+            .into_iter()
+            .for_each(|phase| metrics.set_waiting(phase, 0));
         metrics
     }
 }
@@ -100,7 +108,9 @@ impl Metrics {
     }
 
     pub fn set_waiting(&self, phase: Phase, jobs: usize) {
-        self.jobs_waiting.get_or_create(&[("phase", phase.name())]).set(jobs as i64);
+        self.jobs_waiting
+            .get_or_create(&[("phase", phase.name())])
+            .set(jobs as i64);
     }
 
     /// Counts the job as running until its progress is dropped.
@@ -111,14 +121,25 @@ impl Metrics {
     }
 
     pub fn render(&self) -> String {
-        let running: Vec<_> =
-            self.running.lock().expect("not poisoned").iter().filter_map(Weak::upgrade).collect();
+        let running: Vec<_> = self
+            .running
+            .lock()
+            .expect("not poisoned")
+            .iter()
+            .filter_map(Weak::upgrade)
+            .collect();
         for phase in Phase::ALL {
             let label = [("phase", phase.name())];
-            let idle =
-                running.iter().filter(|job| job.phase == phase).map(|job| job.idle_for().as_secs() as i64);
-            self.jobs_running.get_or_create(&label).set(idle.clone().count() as i64);
-            self.stalled_seconds.get_or_create(&label).set(idle.max().unwrap_or(0));
+            let idle = running
+                .iter()
+                .filter(|job| job.phase == phase)
+                .map(|job| job.idle_for().as_secs() as i64);
+            self.jobs_running
+                .get_or_create(&label)
+                .set(idle.clone().count() as i64);
+            self.stalled_seconds
+                .get_or_create(&label)
+                .set(idle.max().unwrap_or(0));
         }
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry)

@@ -41,8 +41,19 @@ macro_rules! job_event {
 impl Progress {
     pub fn new(job_id: Uuid, job_type: &str, phase: Phase) -> Self {
         let began = Instant::now();
-        let state = State { scope: None, rows: 0, advanced: began, rejections: Tally::default() };
-        Self { job_id, job_type: job_type.to_owned(), phase, began, state: Mutex::new(state) }
+        let state = State {
+            scope: None,
+            rows: 0,
+            advanced: began,
+            rejections: Tally::default(),
+        };
+        Self {
+            job_id,
+            job_type: job_type.to_owned(),
+            phase,
+            began,
+            state: Mutex::new(state),
+        }
     }
 
     /// Only the first call counts: a retry is not a new start.
@@ -64,7 +75,9 @@ impl Progress {
 
     pub fn count_rejections(&self, tally: &Tally) {
         let mut state = self.state();
-        tally.iter().for_each(|(column, rule, count)| *state.rejections.entry(column, rule) += count);
+        tally
+            .iter()
+            .for_each(|(column, rule, count)| *state.rejections.entry(column, rule) += count);
     }
 
     /// The rows that this run has dealt with.
@@ -77,7 +90,9 @@ impl Progress {
     }
 
     pub fn report(&self) {
-        let Some((before, total)) = self.state().scope else { return };
+        let Some((before, total)) = self.state().scope else {
+            return;
+        };
         let (done, rate) = (before + self.rows(), self.rate());
         let seconds_left = total.saturating_sub(done).checked_div(rate);
         job_event!(
@@ -92,7 +107,8 @@ impl Progress {
     }
 
     pub fn finish(&self, job: &Job) {
-        let entry = |(column, rule, count)| json!({ "column": column, "rule": rule, "count": count });
+        let entry =
+            |(column, rule, count)| json!({ "column": column, "rule": rule, "count": count });
         let rejections: Value = self.state().rejections.iter().map(entry).collect();
         job_event!(
             info,
@@ -109,7 +125,9 @@ impl Progress {
     }
 
     pub fn leave(&self) {
-        let Some((before, _)) = self.state().scope else { return };
+        let Some((before, _)) = self.state().scope else {
+            return;
+        };
         job_event!(
             info,
             self,

@@ -33,6 +33,9 @@ impl Publisher {
             Self::PubSub(pubsub) => pubsub.publish(topic, events, &mut acknowledged).await,
             Self::Showcase(showcase) => showcase.publish(topic, events, &mut acknowledged).await,
         };
-        Delivery { acknowledged, error: outcome.err() }
+        Delivery {
+            acknowledged,
+            error: outcome.err(),
+        }
     }
 }

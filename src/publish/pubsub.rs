@@ -28,7 +28,10 @@ impl PubSub {
     /// Fails if there are no usable credentials, and connects to nothing yet.
     pub fn new(settings: &PubSubSettings) -> Result<Self> {
         access(settings)?;
-        Ok(Self { settings: settings.clone(), clients: Mutex::default() })
+        Ok(Self {
+            settings: settings.clone(),
+            clients: Mutex::default(),
+        })
     }
 
     pub(super) async fn publish(
@@ -45,15 +48,22 @@ impl PubSub {
         outcome.map_err(|cause| Error::PubSub(format!("{topic}: {cause}")))
     }
 
-    async fn send(&self, topic: &str, events: Vec<Bytes>, acknowledged: &mut [bool]) -> Result<(), String> {
+    async fn send(
+        &self,
+        topic: &str,
+        events: Vec<Bytes>,
+        acknowledged: &mut [bool],
+    ) -> Result<(), String> {
         // A publisher for each chunk: dropping it sends the last batch at once, and batches never mix jobs.
         let publisher = (self.client(topic).await?.publisher(topic))
             .set_message_count_threshold(BATCH_MESSAGES)
             .set_byte_threshold(BATCH_BYTES)
             .set_delay_threshold(self.settings.timeout)
             .build();
-        let sends: Vec<_> =
-            events.into_iter().map(|data| publisher.publish(Message::new().set_data(data))).collect();
+        let sends: Vec<_> = events
+            .into_iter()
+            .map(|data| publisher.publish(Message::new().set_data(data)))
+            .collect();
         drop(publisher);
 
         let mut first_error = None;
@@ -83,7 +93,10 @@ impl PubSub {
             .build()
             .await
             .map_err(|error| root_cause(&error))?;
-        self.clients.lock().expect("not poisoned").insert(topic.to_owned(), client.clone());
+        self.clients
+            .lock()
+            .expect("not poisoned")
+            .insert(topic.to_owned(), client.clone());
         Ok(client)
     }
 }
@@ -91,14 +104,17 @@ impl PubSub {
 /// The endpoint, and Application Default Credentials unless that is an emulator.
 pub(super) fn access(settings: &PubSubSettings) -> Result<(String, Credentials)> {
     if let Some(host) = &settings.emulator_host {
-        return Ok((format!("http://{host}"), credentials::anonymous::Builder::new().build()));
+        return Ok((
+            format!("http://{host}"),
+            credentials::anonymous::Builder::new().build(),
+        ));
     }
     match credentials::Builder::default().build() {
         Ok(credentials) => Ok((settings.endpoint.clone(), credentials)),
         // The cause can quote the credentials file.
-        Err(_) => {
-            Err(Error::PubSub("cannot read the credentials: check GOOGLE_APPLICATION_CREDENTIALS".into()))
-        }
+        Err(_) => Err(Error::PubSub(
+            "cannot read the credentials: check GOOGLE_APPLICATION_CREDENTIALS".into(),
+        )),
     }
 }
 
@@ -113,11 +129,17 @@ pub(super) async fn within<T>(
 /// The service's own words are left out, as they can quote a message.
 pub(super) fn explain(error: &google_cloud_pubsub::Error) -> String {
     let Some(status) = error.status() else {
-        let kind = if error.is_authentication() { "no access token" } else { "the call failed" };
+        let kind = if error.is_authentication() {
+            "no access token"
+        } else {
+            "the call failed"
+        };
         return format!("{kind}: {}", root_cause(error));
     };
     let meaning = match status.code {
-        Code::NotFound => "the topic does not exist; create it, or correct the setting that names it",
+        Code::NotFound => {
+            "the topic does not exist; create it, or correct the setting that names it"
+        }
         Code::PermissionDenied => "grant roles/pubsub.publisher on the topic",
         Code::Unauthenticated => "the credentials were refused",
         Code::InvalidArgument => "check the topic's name and schema",

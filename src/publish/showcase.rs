@@ -22,16 +22,26 @@ enum Destination {
 
 impl Showcase {
     pub fn to_emulator(emulator: PubSub) -> Self {
-        Self { destination: Destination::Emulator(emulator), first_events: Mutex::default() }
+        Self {
+            destination: Destination::Emulator(emulator),
+            first_events: Mutex::default(),
+        }
     }
 
     pub fn to_file(file: File) -> Self {
         let file = Mutex::new(BufWriter::with_capacity(256 << 10, file));
-        Self { destination: Destination::JsonLines(file), first_events: Mutex::default() }
+        Self {
+            destination: Destination::JsonLines(file),
+            first_events: Mutex::default(),
+        }
     }
 
     pub fn first_event(&self, topic: &str) -> Option<Bytes> {
-        self.first_events.lock().expect("not poisoned").get(topic).cloned()
+        self.first_events
+            .lock()
+            .expect("not poisoned")
+            .get(topic)
+            .cloned()
     }
 
     pub(super) async fn publish(
@@ -49,9 +59,9 @@ impl Showcase {
             Destination::Emulator(emulator) => emulator.publish(topic, events, acknowledged).await,
             Destination::JsonLines(file) => {
                 let mut file = file.lock().expect("not poisoned");
-                events
-                    .iter()
-                    .try_for_each(|event| file.write_all(event).and_then(|()| file.write_all(b"\n")))?;
+                events.iter().try_for_each(|event| {
+                    file.write_all(event).and_then(|()| file.write_all(b"\n"))
+                })?;
                 file.flush()?;
                 acknowledged.fill(true);
                 Ok(())

@@ -13,8 +13,14 @@ const PUBLISH: &str = "pubsub.topics.publish";
 macro_rules! client {
     ($client:ty, $settings:expr) => {{
         let (endpoint, credentials) = access($settings).map_err(|error| error.to_string())?;
-        let builder = <$client>::builder().with_endpoint(endpoint).with_credentials(credentials);
-        builder.with_retry_policy(NeverRetry).build().await.map_err(|error| error.to_string())?
+        let builder = <$client>::builder()
+            .with_endpoint(endpoint)
+            .with_credentials(credentials);
+        builder
+            .with_retry_policy(NeverRetry)
+            .build()
+            .await
+            .map_err(|error| error.to_string())?
     }};
 }
 
@@ -24,14 +30,28 @@ pub async fn check(settings: &PubSubSettings, topic: &str) -> Result<(), String>
         // An emulator has no permissions; a real publisher may not look at a topic.
         if settings.emulator_host.is_some() {
             let request = client!(TopicAdmin, settings).get_topic().set_topic(topic);
-            return request.send().await.map(drop).map_err(|error| explain(&error));
+            return request
+                .send()
+                .await
+                .map(drop)
+                .map_err(|error| explain(&error));
         }
         // The crate puts the calls about any resource's permissions on this client.
         let request = client!(SchemaService, settings).test_iam_permissions();
-        let answer = request.set_resource(topic).set_permissions([PUBLISH]).send().await;
-        match answer.map_err(|error| explain(&error))?.permissions.contains(&PUBLISH.into()) {
+        let answer = request
+            .set_resource(topic)
+            .set_permissions([PUBLISH])
+            .send()
+            .await;
+        match answer
+            .map_err(|error| explain(&error))?
+            .permissions
+            .contains(&PUBLISH.into())
+        {
             true => Ok(()),
-            false => Err(format!("{PUBLISH} is not granted: grant roles/pubsub.publisher on the topic")),
+            false => Err(format!(
+                "{PUBLISH} is not granted: grant roles/pubsub.publisher on the topic"
+            )),
         }
     })
     .await
@@ -40,16 +60,34 @@ pub async fn check(settings: &PubSubSettings, topic: &str) -> Result<(), String>
 /// Creates the topic and a subscription of the same name, without which events are discarded.
 pub async fn create(settings: &PubSubSettings, topic: &str) -> Result<(), String> {
     let unless_there = |outcome: google_cloud_pubsub::Result<()>| match outcome {
-        Err(error) if error.status().is_none_or(|status| status.code != Code::AlreadyExists) => {
+        Err(error)
+            if error
+                .status()
+                .is_none_or(|status| status.code != Code::AlreadyExists) =>
+        {
             Err(explain(&error))
         }
         _ => Ok(()),
     };
     within(settings, async {
-        unless_there(client!(TopicAdmin, settings).create_topic().set_name(topic).send().await.map(drop))?;
+        unless_there(
+            client!(TopicAdmin, settings)
+                .create_topic()
+                .set_name(topic)
+                .send()
+                .await
+                .map(drop),
+        )?;
         let request = client!(SubscriptionAdmin, settings).create_subscription();
         let name = topic.replacen("/topics/", "/subscriptions/", 1);
-        unless_there(request.set_name(name).set_topic(topic).send().await.map(drop))
+        unless_there(
+            request
+                .set_name(name)
+                .set_topic(topic)
+                .send()
+                .await
+                .map(drop),
+        )
     })
     .await
 }

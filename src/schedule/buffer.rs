@@ -38,7 +38,11 @@ pub struct Reservation {
 
 impl Buffer {
     pub fn new(bytes: usize, shares: usize, in_flight: Gauge) -> Self {
-        Self { common: Part::new(bytes / 2), share_bytes: bytes / 2 / shares, in_flight }
+        Self {
+            common: Part::new(bytes / 2),
+            share_bytes: bytes / 2 / shares,
+            in_flight,
+        }
     }
 
     /// To be called once for each of the shares.
@@ -66,17 +70,27 @@ impl Share {
             permit = self.own.take(bytes.min(self.own.bytes)) => permit,
         };
         self.in_flight.inc_by(permit.num_permits() as i64);
-        Reservation { permit, in_flight: self.in_flight.clone() }
+        Reservation {
+            permit,
+            in_flight: self.in_flight.clone(),
+        }
     }
 }
 
 impl Part {
     fn new(bytes: usize) -> Self {
-        Self { free: Arc::new(Semaphore::new(bytes)), bytes }
+        Self {
+            free: Arc::new(Semaphore::new(bytes)),
+            bytes,
+        }
     }
 
     async fn take(&self, bytes: usize) -> OwnedSemaphorePermit {
-        self.free.clone().acquire_many_owned(bytes as u32).await.expect("never closed")
+        self.free
+            .clone()
+            .acquire_many_owned(bytes as u32)
+            .await
+            .expect("never closed")
     }
 }
 
@@ -105,7 +119,9 @@ mod tests {
         let in_flight = Gauge::default();
         let buffer = Buffer::new(1200, 3, in_flight.clone());
         let (stalled, other) = (buffer.share(), buffer.share());
-        let grab = |share: &Share| Vec::from_iter(std::iter::from_fn(|| share.reserve(100).now_or_never()));
+        let grab = |share: &Share| {
+            Vec::from_iter(std::iter::from_fn(|| share.reserve(100).now_or_never()))
+        };
 
         let (held, also_held) = (grab(&stalled), grab(&other));
         assert_eq!((held.len(), also_held.len(), in_flight.get()), (8, 2, 1000));

@@ -46,8 +46,11 @@ impl Engine {
         // One connection holds the leader's lock.
         let pool = Pool::new(connector, settings.database.max_connections - 1);
         let job_types = JobTypeHelper::all();
-        let buffer =
-            Buffer::new(settings.engine.buffer_bytes, 1 + job_types.len(), metrics.bytes_in_flight.clone());
+        let buffer = Buffer::new(
+            settings.engine.buffer_bytes,
+            1 + job_types.len(),
+            metrics.bytes_in_flight.clone(),
+        );
         Self {
             workers: pool.limited_to(settings.engine.workers),
             control: pool.limited_to(2),
@@ -55,7 +58,10 @@ impl Engine {
             // One scan at a time, so that more jobs share each.
             locator: Locator::new(pool.limited_to(1)),
             validation_share: buffer.share(),
-            topic_shares: job_types.iter().map(|job_type| (job_type.name, buffer.share())).collect(),
+            topic_shares: job_types
+                .iter()
+                .map(|job_type| (job_type.name, buffer.share()))
+                .collect(),
             pacer: settings.engine.max_events_per_second.map(Pacer::new),
             settings,
             publisher,
@@ -74,7 +80,10 @@ impl Engine {
     }
 
     pub(super) fn retry(&self) -> Retry {
-        Retry::new(self.settings.engine.max_backoff, self.metrics.retries.clone())
+        Retry::new(
+            self.settings.engine.max_backoff,
+            self.metrics.retries.clone(),
+        )
     }
 
     /// Enough to connect and to ask one thing.

@@ -39,7 +39,11 @@ pub trait Driver: Sized + Send + 'static {
     ) -> Result<Self>;
 
     /// Goes once over the rows that remain.
-    fn pass(&mut self, run: &JobRun, remaining: Remaining) -> impl Future<Output = Result<()>> + Send;
+    fn pass(
+        &mut self,
+        run: &JobRun,
+        remaining: Remaining,
+    ) -> impl Future<Output = Result<()>> + Send;
 }
 
 pub struct JobRun {
@@ -54,11 +58,23 @@ pub struct JobRun {
 }
 
 impl JobRun {
-    pub fn new(engine: Arc<Engine>, job: &QueuedJob, phase: Phase, stop: CancellationToken) -> Arc<Self> {
+    pub fn new(
+        engine: Arc<Engine>,
+        job: &QueuedJob,
+        phase: Phase,
+        stop: CancellationToken,
+    ) -> Arc<Self> {
         let progress = Arc::new(Progress::new(job.id, &job.job_type, phase));
         engine.metrics.watch(&progress);
         let writers = Semaphore::new((engine.settings.engine.workers - 1).max(1));
-        Arc::new(Self { retry: engine.retry(), writers, rewriting: Mutex::default(), engine, progress, stop })
+        Arc::new(Self {
+            retry: engine.retry(),
+            writers,
+            rewriting: Mutex::default(),
+            engine,
+            progress,
+            stop,
+        })
     }
 
     pub async fn run<D: Driver>(self: Arc<Self>) {
@@ -79,8 +95,10 @@ impl JobRun {
 
     async fn persevere<D: Driver>(self: &Arc<Self>) -> Result<Job> {
         loop {
-            let outcome =
-                AssertUnwindSafe(self.attempt::<D>()).catch_unwind().await.unwrap_or(Err(Error::Panic));
+            let outcome = AssertUnwindSafe(self.attempt::<D>())
+                .catch_unwind()
+                .await
+                .unwrap_or(Err(Error::Panic));
             let outcome = match outcome {
                 Err(error) if error.action() == Action::FailJob => self.fail(&error).await,
                 outcome => outcome,
@@ -95,44 +113,68 @@ impl JobRun {
     async fn attempt<D: Driver>(self: &Arc<Self>) -> Result<Job> {
         let (engine, id) = (&self.engine, self.progress.job_id);
         let job = jobs::get(&mut *engine.control.acquire().await?, id).await?;
-        let job = job.filter(|job| job.job_status == D::PHASE.status()).ok_or(Error::Withdrawn)?;
+        let job = job
+            .filter(|job| job.job_status == D::PHASE.status())
+            .ok_or(Error::Withdrawn)?;
         self.progress.start(&job);
         // The automatic loader presses Process without looking at the status.
         if D::PHASE == Phase::Publishing && job.cancelled_at.is_some() {
             return self.conclude(JobStatus::Cancelled, Along::Nothing).await;
         }
 
-        let job_type =
-            JobTypeHelper::get(&job.job_type).ok_or_else(|| Error::UnknownJobType(job.job_type.clone()))?;
-        let exercise =
-            surveys::exercise(&mut *engine.control.acquire().await?, job.collection_exercise_id).await?;
-        let exercise = exercise.ok_or(Error::Database("the job's collection exercise is missing".into()))?;
+        let job_type = JobTypeHelper::get(&job.job_type)
+            .ok_or_else(|| Error::UnknownJobType(job.job_type.clone()))?;
+        let exercise = surveys::exercise(
+            &mut *engine.control.acquire().await?,
+            job.collection_exercise_id,
+        )
+        .await?;
+        let exercise = exercise.ok_or(Error::Database(
+            "the job's collection exercise is missing".into(),
+        ))?;
         let mut driver = D::prepare(self, &job, job_type, exercise)?;
 
         // For a job that fills much of the table, finding its rows would cost more than it saves.
         let (done, total) = job.progress(D::PHASE);
         let blocks = heap::blocks(&mut *engine.control.acquire().await?, "job_row").await?;
         if total - done >= blocks.into() {
-            let anywhere = Remaining { spans: heap::spans(blocks), rows: total - done, ..Default::default() };
+            let anywhere = Remaining {
+                spans: heap::spans(blocks),
+                rows: total - done,
+                ..Default::default()
+            };
             driver.pass(self, anywhere).await?;
         }
         loop {
-            let remaining = self.unless_stopped(engine.locator.remaining(id, D::PHASE)).await?;
+            let remaining = self
+                .unless_stopped(engine.locator.remaining(id, D::PHASE))
+                .await?;
             if remaining.spans.is_empty() {
-                return self.conclude(D::PHASE.outcome(remaining.has_rejected_rows), Along::Nothing).await;
+                return self
+                    .conclude(
+                        D::PHASE.outcome(remaining.has_rejected_rows),
+                        Along::Nothing,
+                    )
+                    .await;
             }
             let before = self.progress.rows();
             driver.pass(self, remaining).await?;
             if self.progress.rows() == before {
-                return Err(Error::Database("the job has rows left that could not be changed".into()));
+                return Err(Error::Database(
+                    "the job has rows left that could not be changed".into(),
+                ));
             }
         }
     }
 
     async fn fail(&self, error: &Error) -> Result<Job> {
         let description = error.to_string();
-        let job =
-            self.conclude(JobStatus::ValidatedTotalFailure, Along::FatalError(Some(&description))).await?;
+        let job = self
+            .conclude(
+                JobStatus::ValidatedTotalFailure,
+                Along::FatalError(Some(&description)),
+            )
+            .await?;
         job_event!(
             error,
             self.progress,
@@ -143,8 +185,13 @@ impl JobRun {
     }
 
     async fn conclude(&self, status: JobStatus, along: Along<'_>) -> Result<Job> {
-        let (mut db, from) = (self.engine.control.acquire().await?, [self.progress.phase.status()]);
-        jobs::transition(&mut db, self.progress.job_id, &from, status, along).await?.ok_or(Error::Withdrawn)
+        let (mut db, from) = (
+            self.engine.control.acquire().await?,
+            [self.progress.phase.status()],
+        );
+        jobs::transition(&mut db, self.progress.job_id, &from, status, along)
+            .await?
+            .ok_or(Error::Withdrawn)
     }
 
     /// Waits before the next try, or passes on an error that trying again would not help.
@@ -152,12 +199,17 @@ impl JobRun {
         if error.action() != Action::Retry {
             return Err(error);
         }
-        let delay = self.retry.failed("Work on a job", &error, Some(&self.progress));
+        let delay = self
+            .retry
+            .failed("Work on a job", &error, Some(&self.progress));
         self.unless_stopped(tokio::time::sleep(delay).map(Ok)).await
     }
 
     pub async fn unless_stopped<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.stop.run_until_cancelled(work).await.unwrap_or(Err(Error::Withdrawn))
+        self.stop
+            .run_until_cancelled(work)
+            .await
+            .unwrap_or(Err(Error::Withdrawn))
     }
 
     /// Runs the slices through the pipeline. After a failure only what failed is tried again, so an
@@ -180,10 +232,21 @@ impl JobRun {
     {
         let Progress { job_id, phase, .. } = *self.progress;
         let read = async {
-            job_rows::read(&mut *self.engine.workers.acquire().await?, job_id, phase, slice, allowance).await
+            job_rows::read(
+                &mut *self.engine.workers.acquire().await?,
+                job_id,
+                phase,
+                slice,
+                allowance,
+            )
+            .await
         };
         let (chunk, filled) = self.unless_stopped(read).await?;
-        Ok(Read { rest: slice.split(&chunk, &filled), chunk, filled })
+        Ok(Read {
+            rest: slice.split(&chunk, &filled),
+            chunk,
+            filled,
+        })
     }
 
     /// Tries until it works, even when told to stop: giving up would send acknowledged events again.
@@ -191,16 +254,30 @@ impl JobRun {
         let Progress { job_id, phase, .. } = *self.progress;
         let write = || async {
             let _writer = self.writers.acquire().await;
-            verdicts::record(&mut *self.engine.workers.acquire().await?, job_id, phase, verdicts).await
+            verdicts::record(
+                &mut *self.engine.workers.acquire().await?,
+                job_id,
+                phase,
+                verdicts,
+            )
+            .await
         };
         let mut outcome = write().await;
-        let _turn = if outcome.is_err() { Some(self.rewriting.lock().await) } else { None };
+        let _turn = if outcome.is_err() {
+            Some(self.rewriting.lock().await)
+        } else {
+            None
+        };
         let recorded = loop {
             match outcome {
                 Ok(recorded) => break recorded,
                 Err(error) => {
-                    tokio::time::sleep(self.retry.failed("Recording a chunk", &error, Some(&self.progress)))
-                        .await
+                    tokio::time::sleep(self.retry.failed(
+                        "Recording a chunk",
+                        &error,
+                        Some(&self.progress),
+                    ))
+                    .await
                 }
             }
             outcome = write().await;

@@ -12,7 +12,10 @@ pub struct Pacer {
 
 impl Pacer {
     pub fn new(per_second: u32) -> Self {
-        Self { per_second, next_turn: Mutex::new(Instant::now()) }
+        Self {
+            per_second,
+            next_turn: Mutex::new(Instant::now()),
+        }
     }
 
     /// A chunk goes out at once, so it is the largest burst: a tenth of a second's worth.

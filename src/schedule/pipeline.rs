@@ -70,7 +70,14 @@ impl<S: Stage> Pipeline<S> {
         let (backlog, backlog_grew) = Default::default();
         let rows_per_read = FIRST_READ_ROWS.into();
         Self {
-            shared: Arc::new(Shared { stage, share, limits, backlog, backlog_grew, rows_per_read }),
+            shared: Arc::new(Shared {
+                stage,
+                share,
+                limits,
+                backlog,
+                backlog_grew,
+                rows_per_read,
+            }),
             window: 1,
         }
     }
@@ -84,7 +91,11 @@ impl<S: Stage> Pipeline<S> {
     }
 
     pub fn extend(&mut self, slices: impl IntoIterator<Item = S::Slice>) {
-        self.shared.backlog.lock().expect("not poisoned").extend(slices.into_iter().map(|slice| (slice, 0)));
+        self.shared
+            .backlog
+            .lock()
+            .expect("not poisoned")
+            .extend(slices.into_iter().map(|slice| (slice, 0)));
     }
 
     /// Works off the backlog. An error or a stop admits no more chunks, and lets those in flight
@@ -98,7 +109,11 @@ impl<S: Stage> Pipeline<S> {
         outcome.inspect_err(|_| self.window = 1)
     }
 
-    async fn admit(&mut self, chunks: &mut JoinSet<Result<()>>, stop: &CancellationToken) -> Result<()> {
+    async fn admit(
+        &mut self,
+        chunks: &mut JoinSet<Result<()>>,
+        stop: &CancellationToken,
+    ) -> Result<()> {
         let shared = &self.shared;
         loop {
             let ended = if let Some(ended) = chunks.try_join_next() {
@@ -135,11 +150,20 @@ impl<S: Stage> Shared<S> {
     }
 
     fn put_back(&self, slice: S::Slice, first_row_bytes: usize) {
-        self.backlog.lock().expect("not poisoned").push_front((slice, first_row_bytes));
+        self.backlog
+            .lock()
+            .expect("not poisoned")
+            .push_front((slice, first_row_bytes));
     }
 
-    async fn run(self: Arc<Self>, mut slice: S::Slice, bytes: usize, room: Reservation) -> Result<()> {
-        let attempt = AssertUnwindSafe(self.read_and_handle(&mut slice, bytes, room)).catch_unwind();
+    async fn run(
+        self: Arc<Self>,
+        mut slice: S::Slice,
+        bytes: usize,
+        room: Reservation,
+    ) -> Result<()> {
+        let attempt =
+            AssertUnwindSafe(self.read_and_handle(&mut slice, bytes, room)).catch_unwind();
         attempt.await.unwrap_or(Err(Error::Panic)).inspect_err(|_| {
             // The chunk may have been too large to finish in time.
             self.rows_per_read.store(1, Relaxed);
@@ -147,9 +171,18 @@ impl<S: Stage> Shared<S> {
         })
     }
 
-    async fn read_and_handle(&self, slice: &mut S::Slice, bytes: usize, mut room: Reservation) -> Result<()> {
+    async fn read_and_handle(
+        &self,
+        slice: &mut S::Slice,
+        bytes: usize,
+        mut room: Reservation,
+    ) -> Result<()> {
         let rows = self.rows_per_read.load(Relaxed).min(self.limits.chunk_rows);
-        let Read { chunk, filled, rest } = self.stage.read(slice, Allowance { rows, bytes }).await?;
+        let Read {
+            chunk,
+            filled,
+            rest,
+        } = self.stage.read(slice, Allowance { rows, bytes }).await?;
         room.shrink_to(filled.bytes);
         self.learn(&filled);
         for rest in rest.into_iter().rev() {
@@ -193,11 +226,18 @@ mod tests {
         async fn read(&self, slice: &mut u32, _: Allowance) -> Result<Read<Self>> {
             let mut filled = Filled::default();
             (filled.rows, filled.bytes) = (1, 10);
-            Ok(Read { chunk: *slice, filled, rest: Vec::new() })
+            Ok(Read {
+                chunk: *slice,
+                filled,
+                rest: Vec::new(),
+            })
         }
 
         async fn handle(&self, row: u32) -> Result<()> {
-            assert!(row != 7 || self.has_panicked.swap(true, Relaxed), "scripted");
+            assert!(
+                row != 7 || self.has_panicked.swap(true, Relaxed),
+                "scripted"
+            );
             self.handled.lock().unwrap().push(row);
             Ok(())
         }
@@ -206,8 +246,14 @@ mod tests {
     #[tokio::test]
     async fn a_panic_is_an_error_and_its_chunk_is_done_on_the_next_try() {
         let share = Buffer::new(1000, 1, Default::default()).share();
-        let mut pipeline =
-            Pipeline::new(Fragile::default(), share, Limits { chunk_rows: 1, chunks_in_flight: 4 });
+        let mut pipeline = Pipeline::new(
+            Fragile::default(),
+            share,
+            Limits {
+                chunk_rows: 1,
+                chunks_in_flight: 4,
+            },
+        );
         pipeline.extend(0..20);
         let stop = CancellationToken::new();
 

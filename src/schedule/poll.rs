@@ -54,7 +54,12 @@ async fn queue<D: Driver>(engine: &Engine) -> Result<Vec<QueuedJob>> {
 
 impl Running {
     /// Stops the jobs that have left the queue or changed, and starts those whose turn it is.
-    fn follow<D: Driver>(&mut self, queue: &[QueuedJob], engine: &Arc<Engine>, stop: &CancellationToken) {
+    fn follow<D: Driver>(
+        &mut self,
+        queue: &[QueuedJob],
+        engine: &Arc<Engine>,
+        stop: &CancellationToken,
+    ) {
         for (_, leave) in self.jobs.values().filter(|(job, _)| !queue.contains(job)) {
             leave.cancel();
         }
@@ -69,7 +74,9 @@ impl Running {
                 continue;
             }
             let leave = stop.child_token();
-            let task = self.tasks.spawn(JobRun::new(engine.clone(), job, D::PHASE, leave.clone()).run::<D>());
+            let task = self
+                .tasks
+                .spawn(JobRun::new(engine.clone(), job, D::PHASE, leave.clone()).run::<D>());
             self.jobs.insert(task.id(), (job.clone(), leave));
         }
         engine.metrics.set_waiting(D::PHASE, waiting);

@@ -27,7 +27,11 @@ struct State {
 
 impl Retry {
     pub fn new(cap: Duration, counter: Counter) -> Self {
-        Self { cap, counter, state: Mutex::default() }
+        Self {
+            cap,
+            counter,
+            state: Mutex::default(),
+        }
     }
 
     pub fn succeeded(&self) {
@@ -42,11 +46,16 @@ impl Retry {
     pub fn failed(&self, what: &str, error: &Error, job: Option<&Progress>) -> Duration {
         self.counter.inc();
         let mut state = self.state.lock().expect("not poisoned");
-        let ceiling = FIRST_DELAY.saturating_mul(2u32.saturating_pow(state.failures)).min(self.cap);
+        let ceiling = FIRST_DELAY
+            .saturating_mul(2u32.saturating_pow(state.failures))
+            .min(self.cap);
         let delay = ceiling.mul_f64(rand::random_range(0.5..=1.0));
         state.failures = state.failures.saturating_add(1);
 
-        if state.last_logged.is_none_or(|at| at.elapsed() >= LOG_INTERVAL) {
+        if state
+            .last_logged
+            .is_none_or(|at| at.elapsed() >= LOG_INTERVAL)
+        {
             state.last_logged = Some(Instant::now());
             tracing::warn!(
                 job_id = job.map(|job| job.job_id.to_string()),
@@ -70,7 +79,10 @@ mod tests {
     fn delays_double_up_to_the_cap_and_start_over_after_a_success() {
         let cap = Duration::from_secs(3);
         let retry = Retry::new(cap, Counter::default());
-        let ceilings = [200, 400, 800, 1600].map(Duration::from_millis).into_iter().chain([cap; 100]);
+        let ceilings = [200, 400, 800, 1600]
+            .map(Duration::from_millis)
+            .into_iter()
+            .chain([cap; 100]);
         for ceiling in ceilings {
             assert!((ceiling / 2..=ceiling).contains(&retry.failed("Work", &Error::Panic, None)));
         }

@@ -37,7 +37,12 @@ struct Outgoing {
 }
 
 impl RowChunkProcessor {
-    pub fn new(run: Arc<JobRun>, job: &Job, job_type: &'static JobType, rules: &SurveyRules) -> Result<Self> {
+    pub fn new(
+        run: Arc<JobRun>,
+        job: &Job,
+        job_type: &'static JobType,
+        rules: &SurveyRules,
+    ) -> Result<Self> {
         Ok(Self {
             columns: job_type.columns(rules)?,
             transformer: (job_type.transformer)(rules, job.collection_exercise_id)?,
@@ -59,10 +64,14 @@ impl RowChunkProcessor {
             }
             scratch.clear();
             let cells = row.cells(&self.columns);
-            let written = cells.as_ref().map_err(|&unreadable| unreadable.into()).and_then(|cells| {
-                envelope
-                    .write(row.key.id, &mut scratch, |out| self.transformer.transform(row.key.id, cells, out))
-            });
+            let written = cells
+                .as_ref()
+                .map_err(|&unreadable| unreadable.into())
+                .and_then(|cells| {
+                    envelope.write(row.key.id, &mut scratch, |out| {
+                        self.transformer.transform(row.key.id, cells, out)
+                    })
+                });
             match written.and_then(|()| within_limit(&scratch)) {
                 Ok(()) => {
                     outgoing.keys.push(row.key);
@@ -70,7 +79,10 @@ impl RowChunkProcessor {
                 }
                 Err(failure) => {
                     *outgoing.rejections.entry(failure.column, failure.rule) += 1;
-                    outgoing.verdicts.rejected.push((row.key, describe(&[failure])));
+                    outgoing
+                        .verdicts
+                        .rejected
+                        .push((row.key, describe(&[failure])));
                 }
             }
         }
@@ -80,7 +92,11 @@ impl RowChunkProcessor {
 
 fn within_limit<'a>(event: &[u8]) -> Result<(), Failure<'a>> {
     let too_large = || format!("Event is larger than the limit of {MAX_EVENT_BYTES} bytes");
-    if event.len() <= MAX_EVENT_BYTES { Ok(()) } else { Err(Failure::of_row("Sendable", too_large())) }
+    if event.len() <= MAX_EVENT_BYTES {
+        Ok(())
+    } else {
+        Err(Failure::of_row("Sendable", too_large()))
+    }
 }
 
 impl Stage for RowChunkProcessor {
@@ -97,7 +113,12 @@ impl Stage for RowChunkProcessor {
         if let Some(pacer) = engine.pacer.as_ref().filter(|_| events > 0) {
             self.run.unless_stopped(pacer.wait(events).map(Ok)).await?;
         }
-        let Outgoing { keys, events, mut verdicts, rejections } = self.transform(chunk);
+        let Outgoing {
+            keys,
+            events,
+            mut verdicts,
+            rejections,
+        } = self.transform(chunk);
 
         let began = Instant::now();
         if began >= engine.lease.expiry() {
@@ -105,13 +126,18 @@ impl Stage for RowChunkProcessor {
         }
         let delivery = engine.publisher.publish(&self.topic, events).await;
         match delivery.error {
-            None => self.metrics.publish_seconds.observe(began.elapsed().as_secs_f64()),
+            None => self
+                .metrics
+                .publish_seconds
+                .observe(began.elapsed().as_secs_f64()),
             Some(_) => _ = self.metrics.publish_errors.inc(),
         }
 
-        verdicts
-            .accepted
-            .extend(keys.iter().zip(delivery.acknowledged).filter_map(|(key, sent)| sent.then_some(key)));
+        verdicts.accepted.extend(
+            keys.iter()
+                .zip(delivery.acknowledged)
+                .filter_map(|(key, sent)| sent.then_some(key)),
+        );
         let recorded = self.run.record(&verdicts, &rejections).await;
         self.metrics.published.inc_by(recorded.accepted);
         self.metrics.rejected.inc_by(recorded.rejected);

@@ -50,11 +50,22 @@ impl RowChunkValidator {
         })
     }
 
-    async fn existing_cases(&self, rows: &[Result<Row<'_>, UnreadableRow>]) -> Result<HashSet<Uuid>> {
-        let mut ids: Vec<Uuid> =
-            rows.iter().flatten().filter_map(|row| java::parse_uuid(row.get(CASE_SLOT)?)).collect();
+    async fn existing_cases(
+        &self,
+        rows: &[Result<Row<'_>, UnreadableRow>],
+    ) -> Result<HashSet<Uuid>> {
+        let mut ids: Vec<Uuid> = rows
+            .iter()
+            .flatten()
+            .filter_map(|row| java::parse_uuid(row.get(CASE_SLOT)?))
+            .collect();
         ids.sort_unstable();
-        cases::existing(&mut *self.run.engine.workers.acquire().await?, self.exercise_id, &ids).await
+        cases::existing(
+            &mut *self.run.engine.workers.acquire().await?,
+            self.exercise_id,
+            &ids,
+        )
+        .await
     }
 
     /// Judges rows until they run out, or time does, or their reasons fill a chunk's bytes: those can
@@ -78,9 +89,13 @@ impl RowChunkValidator {
                 let reason = describe(&failures);
                 reason_bytes += reason.len();
                 verdicts.rejected.push((*key, reason));
-                failures.drain(..).for_each(|failure| *rejections.entry(failure.column, failure.rule) += 1);
+                failures
+                    .drain(..)
+                    .for_each(|failure| *rejections.entry(failure.column, failure.rule) += 1);
             }
-            if reason_bytes > self.run.engine.validation_share.chunk_bytes() || began.elapsed() > TIME_SLICE {
+            if reason_bytes > self.run.engine.validation_share.chunk_bytes()
+                || began.elapsed() > TIME_SLICE
+            {
                 break;
             }
         }
@@ -98,9 +113,15 @@ impl Stage for RowChunkValidator {
 
     async fn handle(&self, chunk: Vec<JobRow>) -> Result<()> {
         let rows: Vec<_> = chunk.iter().map(|row| row.cells(&self.columns)).collect();
-        let ids =
-            if self.job_type.changes_cases() { self.existing_cases(&rows).await? } else { HashSet::new() };
-        let cases = Cases::Existing { ids: &ids, exercise_name: &self.exercise_name };
+        let ids = if self.job_type.changes_cases() {
+            self.existing_cases(&rows).await?
+        } else {
+            HashSet::new()
+        };
+        let cases = Cases::Existing {
+            ids: &ids,
+            exercise_name: &self.exercise_name,
+        };
 
         let mut unjudged = chunk.iter().zip(&rows);
         while unjudged.len() > 0 {
@@ -108,7 +129,8 @@ impl Stage for RowChunkValidator {
                 return Err(Error::Withdrawn);
             }
             // However slow a rule is, it must not keep the runtime from renewing the lease.
-            let (verdicts, rejections) = tokio::task::block_in_place(|| self.judge(&mut unjudged, &cases));
+            let (verdicts, rejections) =
+                tokio::task::block_in_place(|| self.judge(&mut unjudged, &cases));
             let recorded = self.run.record(&verdicts, &rejections).await;
             self.metrics.validated.inc_by(recorded.rows());
             self.metrics.rejected.inc_by(recorded.rejected);

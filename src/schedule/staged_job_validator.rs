@@ -36,9 +36,16 @@ impl Driver for StagedJobValidator {
         exercise: CollectionExercise,
     ) -> Result<Self> {
         let settings = &run.engine.settings.engine;
-        let limits = Limits { chunk_rows: settings.chunk_rows, chunks_in_flight: 2 * settings.workers };
+        let limits = Limits {
+            chunk_rows: settings.chunk_rows,
+            chunks_in_flight: 2 * settings.workers,
+        };
         let stage = RowChunkValidator::new(run.clone(), job, job_type, exercise)?;
-        Ok(Self(Pipeline::new(stage, run.engine.validation_share.clone(), limits)))
+        Ok(Self(Pipeline::new(
+            stage,
+            run.engine.validation_share.clone(),
+            limits,
+        )))
     }
 
     async fn pass(&mut self, run: &JobRun, remaining: Remaining) -> Result<()> {
@@ -59,7 +66,11 @@ fn striped(spans: &[Span], chunks_in_flight: usize) -> Vec<Slice> {
     let visits = staggered(spans, STRIPES + 1, (2 * chunks_in_flight / STRIPES).max(1));
     let slices = visits.map(|(span, stripe)| match stripe {
         STRIPES => Slice::Tidy(span),
-        _ => Slice::Striped { span, stripe: stripe as i32, stripes: STRIPES as i32 },
+        _ => Slice::Striped {
+            span,
+            stripe: stripe as i32,
+            stripes: STRIPES as i32,
+        },
     });
     slices.collect()
 }

@@ -41,7 +41,9 @@ impl Driver for ValidatedJobProcessor {
     ) -> Result<Self> {
         let (engine, settings) = (&run.engine, &run.engine.settings.engine);
         let limits = Limits {
-            chunk_rows: settings.chunk_rows.min(engine.pacer.as_ref().map_or(usize::MAX, Pacer::chunk_rows)),
+            chunk_rows: settings
+                .chunk_rows
+                .min(engine.pacer.as_ref().map_or(usize::MAX, Pacer::chunk_rows)),
             chunks_in_flight: CHUNKS_PER_WORKER * settings.workers,
         };
         let stage = RowChunkProcessor::new(run.clone(), job, job_type, &exercise.survey.rules)?;
@@ -57,8 +59,13 @@ impl Driver for ValidatedJobProcessor {
         }
         // Each span is tidied once the chunks in flight have surely moved past it.
         let visits = staggered(&remaining.spans, 2, self.pipeline.limits().chunks_in_flight);
-        let slices =
-            visits.map(|(span, visit)| if visit == 0 { Slice::whole(span) } else { Slice::Tidy(span) });
+        let slices = visits.map(|(span, visit)| {
+            if visit == 0 {
+                Slice::whole(span)
+            } else {
+                Slice::Tidy(span)
+            }
+        });
         run.complete(&mut self.pipeline, slices).await
     }
 }
@@ -77,13 +84,19 @@ impl ValidatedJobProcessor {
             .await
         };
         let mut ranked = run.unless_stopped(rank).await?;
-        let Limits { chunk_rows, chunks_in_flight } = self.pipeline.limits();
+        let Limits {
+            chunk_rows,
+            chunks_in_flight,
+        } = self.pipeline.limits();
         loop {
             let ids = ranked.take(2 * chunks_in_flight * chunk_rows)?;
             if ids.is_empty() {
                 return Ok(());
             }
-            let slices: Vec<_> = ids.chunks(chunk_rows).map(|ids| Slice::Listed(ids.to_vec())).collect();
+            let slices: Vec<_> = ids
+                .chunks(chunk_rows)
+                .map(|ids| Slice::Listed(ids.to_vec()))
+                .collect();
             run.complete(&mut self.pipeline, slices).await?;
         }
     }

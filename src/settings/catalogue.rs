@@ -18,22 +18,52 @@ impl Setting {
     /// The environment variables that set it, strongest first.
     pub fn variables(&self) -> Vec<String> {
         let own = format!("{OWN_PREFIX}{}", self.key.replace('.', "_").to_uppercase());
-        [own].into_iter().chain(self.inherited_variables.iter().map(|&name| name.to_owned())).collect()
+        [own]
+            .into_iter()
+            .chain(self.inherited_variables.iter().map(|&name| name.to_owned()))
+            .collect()
     }
 }
 
 const FIXED: &[(&str, &[&str], &str)] = &[
-    ("database.url", &["SPRING_DATASOURCE_URL"], "jdbc:postgresql://localhost:6432/rm"),
+    (
+        "database.url",
+        &["SPRING_DATASOURCE_URL"],
+        "jdbc:postgresql://localhost:6432/rm",
+    ),
     ("database.username", &["SPRING_DATASOURCE_USERNAME"], ""),
     ("database.password", &["SPRING_DATASOURCE_PASSWORD"], ""),
     ("database.password_file", &[], ""),
-    ("database.schema", &["SPRING_JPA_PROPERTIES_HIBERNATE_DEFAULT_SCHEMA"], "casev3"),
-    ("database.max_connections", &["SPRING_DATASOURCE_HIKARI_MAXIMUMPOOLSIZE"], "50"),
+    (
+        "database.schema",
+        &["SPRING_JPA_PROPERTIES_HIBERNATE_DEFAULT_SCHEMA"],
+        "casev3",
+    ),
+    (
+        "database.max_connections",
+        &["SPRING_DATASOURCE_HIKARI_MAXIMUMPOOLSIZE"],
+        "50",
+    ),
     ("database.timeout_seconds", &[], "30"),
-    ("pubsub.project", &["SPRING_CLOUD_GCP_PUBSUB_PROJECT_ID"], ""),
-    ("pubsub.emulator_host", &["SPRING_CLOUD_GCP_PUBSUB_EMULATOR_HOST", "PUBSUB_EMULATOR_HOST"], ""),
+    (
+        "pubsub.project",
+        &["SPRING_CLOUD_GCP_PUBSUB_PROJECT_ID"],
+        "",
+    ),
+    (
+        "pubsub.emulator_host",
+        &[
+            "SPRING_CLOUD_GCP_PUBSUB_EMULATOR_HOST",
+            "PUBSUB_EMULATOR_HOST",
+        ],
+        "",
+    ),
     ("pubsub.endpoint", &[], "https://pubsub.googleapis.com"),
-    ("pubsub.timeout_seconds", &["QUEUECONFIG_PUBLISHTIMEOUT"], "30"),
+    (
+        "pubsub.timeout_seconds",
+        &["QUEUECONFIG_PUBLISHTIMEOUT"],
+        "30",
+    ),
     ("engine.poll_interval_ms", &[], "250"),
     ("engine.chunk_rows", &[], "2000"),
     ("engine.workers", &[], "0"),
@@ -42,7 +72,11 @@ const FIXED: &[(&str, &[&str], &str)] = &[
     ("engine.max_backoff_seconds", &[], "10"),
     ("engine.lease_seconds", &[], "8"),
     ("engine.shutdown_seconds", &[], "25"),
-    ("health.file", &["HEALTHCHECK_FILENAME"], "/tmp/job-processor-healthy"),
+    (
+        "health.file",
+        &["HEALTHCHECK_FILENAME"],
+        "/tmp/job-processor-healthy",
+    ),
     ("health.interval_ms", &["HEALTHCHECK_FREQUENCY"], "15000"),
     ("health.port", &["SERVER_PORT"], "8080"),
     ("logging.profile", &["LOGGING_PROFILE"], "DEV"),

@@ -72,7 +72,9 @@ impl JdbcUrl {
             None => ("", location),
         };
         // Anything else there is a slip of the pen, and may be a password that we would go on to log.
-        let is_host = authority.chars().all(|c| c.is_ascii_alphanumeric() || "-._:[]".contains(c));
+        let is_host = authority
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-._:[]".contains(c));
         if !is_host || database.contains(['/', '=', '&', '@']) || database.is_empty() {
             return Err(FORM.into());
         }
@@ -84,7 +86,9 @@ impl JdbcUrl {
             },
             port: server.port().unwrap_or(5432),
             socket_folder: None,
-            database: form_urlencoded::parse(database.as_bytes()).map(|(name, _)| name).collect(),
+            database: form_urlencoded::parse(database.as_bytes())
+                .map(|(name, _)| name)
+                .collect(),
             user: None,
             password: None,
             tls: TlsMode::Prefer,
@@ -99,7 +103,10 @@ impl JdbcUrl {
     fn apply(&mut self, query: &str) -> Result<(), String> {
         let (mut mode, mut ssl, mut needs_socket) = (None, false, false);
         for (name, value) in form_urlencoded::parse(query.as_bytes()) {
-            match (name.to_ascii_lowercase().as_str(), value.to_ascii_lowercase().as_str()) {
+            match (
+                name.to_ascii_lowercase().as_str(),
+                value.to_ascii_lowercase().as_str(),
+            ) {
                 ("user", _) => self.user = Some(value.into()),
                 ("password", _) => self.password = Some(value.into()),
                 ("sslrootcert", _) => self.root_certificate = Some(value.as_ref().into()),
@@ -120,7 +127,11 @@ impl JdbcUrl {
                 | ("sslresponsetimeout", _)
                 | ("enableiamauth", "false")
                 | ("gssencmode" | "channelbinding", "disable" | "allow" | "prefer") => {}
-                (other, _) if SECURITY_PREFIXES.iter().any(|prefix| other.starts_with(prefix)) => {
+                (other, _)
+                    if SECURITY_PREFIXES
+                        .iter()
+                        .any(|prefix| other.starts_with(prefix)) =>
+                {
                     let name: String = name.chars().take_while(char::is_ascii_alphabetic).collect();
                     return Err(format!(
                         "has the parameter {name}, which affects security and is not supported"
@@ -149,10 +160,25 @@ impl JdbcUrl {
 /// The URL as we understood it, without credentials.
 impl fmt::Display for JdbcUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port, database, .. } = self;
-        let host = if host.contains(':') { &format!("[{host}]") } else { host };
-        let mode = TlsMode::NAMES.iter().find(|(_, mode)| *mode == self.tls).map_or("", |(name, _)| name);
-        write!(f, "jdbc:postgresql://{host}:{port}/{database}?sslmode={mode}")?;
+        let Self {
+            host,
+            port,
+            database,
+            ..
+        } = self;
+        let host = if host.contains(':') {
+            &format!("[{host}]")
+        } else {
+            host
+        };
+        let mode = TlsMode::NAMES
+            .iter()
+            .find(|(_, mode)| *mode == self.tls)
+            .map_or("", |(name, _)| name);
+        write!(
+            f,
+            "jdbc:postgresql://{host}:{port}/{database}?sslmode={mode}"
+        )?;
         let paths = [
             ("sslrootcert", &self.root_certificate),
             ("sslcert", &self.client_certificate),

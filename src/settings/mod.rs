@@ -97,12 +97,20 @@ impl Sources {
     pub fn database(&self) -> Checked<DatabaseSettings> {
         let url = self.required("database.url", JdbcUrl::parse)?;
         let from_file = self.optional("database.password_file", |path| {
-            let text = std::fs::read_to_string(path).map_err(|error| format!("cannot be read: {error}"))?;
+            let text = std::fs::read_to_string(path)
+                .map_err(|error| format!("cannot be read: {error}"))?;
             Ok(text.trim_end_matches(['\r', '\n']).to_owned())
         })?;
-        let password = url.password.clone().or(from_file).or(self.optional("database.password", text)?);
+        let password = url
+            .password
+            .clone()
+            .or(from_file)
+            .or(self.optional("database.password", text)?);
         Ok(DatabaseSettings {
-            username: url.user.clone().map_or_else(|| self.required("database.username", text), Ok)?,
+            username: url
+                .user
+                .clone()
+                .map_or_else(|| self.required("database.username", text), Ok)?,
             password: password.unwrap_or_default(),
             url,
             schema: self.required("database.schema", text)?,
@@ -113,15 +121,25 @@ impl Sources {
 
     pub fn pubsub(&self) -> Checked<PubSubSettings> {
         let project = self.required("pubsub.project", |project| {
-            let plain = project.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c));
-            plain.then(|| project.to_owned()).ok_or("must be a project ID".into())
+            let plain = project
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c));
+            plain
+                .then(|| project.to_owned())
+                .ok_or("must be a project ID".into())
         })?;
-        let topic =
-            |kind: &JobType| self.required(&catalogue::topic_key(kind), |name| full_topic(&project, name));
+        let topic = |kind: &JobType| {
+            self.required(&catalogue::topic_key(kind), |name| {
+                full_topic(&project, name)
+            })
+        };
         Ok(PubSubSettings {
             emulator_host: self.optional("pubsub.emulator_host", |host| {
-                let valid = !host.contains('/') && url::Url::parse(&format!("http://{host}")).is_ok();
-                valid.then(|| host.to_owned()).ok_or("must be host:port".into())
+                let valid =
+                    !host.contains('/') && url::Url::parse(&format!("http://{host}")).is_ok();
+                valid
+                    .then(|| host.to_owned())
+                    .ok_or("must be host:port".into())
             })?,
             endpoint: self.required("pubsub.endpoint", endpoint)?,
             timeout: self.seconds("pubsub.timeout_seconds")?,
@@ -160,14 +178,20 @@ impl Sources {
 
     pub fn logging(&self) -> Checked<LoggingSettings> {
         Ok(LoggingSettings {
-            structured: self.required("logging.profile", |profile| match &*profile.to_ascii_uppercase() {
-                "STRUCTURED" => Ok(true),
-                "DEV" => Ok(false),
-                _ => Err("must be STRUCTURED or DEV".into()),
+            structured: self.required("logging.profile", |profile| {
+                match &*profile.to_ascii_uppercase() {
+                    "STRUCTURED" => Ok(true),
+                    "DEV" => Ok(false),
+                    _ => Err("must be STRUCTURED or DEV".into()),
+                }
             })?,
-            level: self.required("logging.level", |level| match &*level.to_ascii_uppercase() {
-                "FATAL" => Ok(LevelFilter::ERROR),
-                level => level.parse().map_err(|_| "must be TRACE, DEBUG, INFO, WARN, ERROR or OFF".into()),
+            level: self.required("logging.level", |level| {
+                match &*level.to_ascii_uppercase() {
+                    "FATAL" => Ok(LevelFilter::ERROR),
+                    level => level
+                        .parse()
+                        .map_err(|_| "must be TRACE, DEBUG, INFO, WARN, ERROR or OFF".into()),
+                }
             })?,
             progress_interval: self.seconds("logging.progress_seconds")?,
         })
@@ -183,8 +207,18 @@ impl Sources {
         T: std::str::FromStr + PartialOrd + std::fmt::Display,
     {
         self.required(key, |text| {
-            let number = text.trim().parse().ok().filter(|number| range.contains(number));
-            number.ok_or_else(|| format!("must be a whole number from {} to {}", range.start(), range.end()))
+            let number = text
+                .trim()
+                .parse()
+                .ok()
+                .filter(|number| range.contains(number));
+            number.ok_or_else(|| {
+                format!(
+                    "must be a whole number from {} to {}",
+                    range.start(),
+                    range.end()
+                )
+            })
         })
     }
 
@@ -204,11 +238,15 @@ fn text(value: &str) -> Result<String, String> {
 fn full_topic(project: &str, name: &str) -> Result<String, String> {
     let legal = |part: &str| {
         (1..=255).contains(&part.len())
-            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.~+%:".contains(c))
+            && part
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_.~+%:".contains(c))
     };
     match name.split('/').collect::<Vec<_>>()[..] {
         [topic] if legal(topic) => Ok(format!("projects/{project}/topics/{topic}")),
-        ["projects", project, "topics", topic] if legal(project) && legal(topic) => Ok(name.to_owned()),
+        ["projects", project, "topics", topic] if legal(project) && legal(topic) => {
+            Ok(name.to_owned())
+        }
         _ => Err("must be a topic's name, or projects/<project>/topics/<topic>".into()),
     }
 }
@@ -219,5 +257,6 @@ fn endpoint(address: &str) -> Result<String, String> {
         url.scheme() == "https"
             || url.scheme() == "http" && matches!(url.host_str(), Some("127.0.0.1" | "localhost"))
     });
-    safe.then(|| address.to_owned()).ok_or("must be an https:// URL".into())
+    safe.then(|| address.to_owned())
+        .ok_or("must be an https:// URL".into())
 }

@@ -30,14 +30,20 @@ pub struct Tid {
 
 impl Tid {
     pub(super) fn next(self) -> Self {
-        Self { offset: self.offset + 1, ..self }
+        Self {
+            offset: self.offset + 1,
+            ..self
+        }
     }
 }
 
 pub type Span = Range<Tid>;
 
 pub fn span(number: u32) -> Span {
-    let start = |number: u32| Tid { block: number.saturating_mul(SPAN_BLOCKS), offset: 0 };
+    let start = |number: u32| Tid {
+        block: number.saturating_mul(SPAN_BLOCKS),
+        offset: 0,
+    };
     start(number)..start(number + 1)
 }
 
@@ -58,8 +64,12 @@ pub async fn blocks(db: &mut Connection, table: &str) -> Result<u32> {
 
 /// A scan has the server prune the dead rows from each page that it passes.
 pub(super) async fn prune(db: &mut Connection, table: &str, span: &Span) -> Result<()> {
-    let sql = format!("select count(*) from {} where ctid >= $1 and ctid < $2", identifier(table));
-    db.execute(composed(sql).bind(span.start).bind(span.end)).await
+    let sql = format!(
+        "select count(*) from {} where ctid >= $1 and ctid < $2",
+        identifier(table)
+    );
+    db.execute(composed(sql).bind(span.start).bind(span.end))
+        .await
 }
 
 /// The most that one read may bring back. Blocks do not bound it: large values are compressed or
@@ -93,8 +103,18 @@ impl Filled {
         // Rows that are stored out of line can fill a great many chunks from one span. Parting the rest
         // at the next block lets several workers read them.
         let is_heavy = self.furthest.is_some() && self.bytes / self.rows > HEAVY_ROW_BYTES;
-        let middle = if is_heavy { end.min(Tid { block: next.block + 1, offset: 0 }) } else { end };
-        [next..middle, middle..end].into_iter().filter(|part| !part.is_empty()).collect()
+        let middle = if is_heavy {
+            end.min(Tid {
+                block: next.block + 1,
+                offset: 0,
+            })
+        } else {
+            end
+        };
+        [next..middle, middle..end]
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .collect()
     }
 }
 
@@ -108,7 +128,11 @@ pub(super) async fn fill(
 ) -> Result<Filled> {
     let (mut filled, mut discarded) = (Filled::default(), 0);
     db.for_each(query, |row| {
-        let room = if filled.cut_short { 0 } else { allowance.bytes - filled.bytes };
+        let room = if filled.cut_short {
+            0
+        } else {
+            allowance.bytes - filled.bytes
+        };
         let bytes = take(&row, room)?;
         if bytes <= room {
             filled.rows += 1;
@@ -120,7 +144,11 @@ pub(super) async fn fill(
             (filled.cut_short, filled.refused_bytes) = (true, bytes);
         }
         // The server sends the whole result regardless; past a point, reconnecting is cheaper.
-        Ok(if discarded > 4 * allowance.bytes { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        Ok(if discarded > 4 * allowance.bytes {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        })
     })
     .await?;
     filled.cut_short |= filled.rows == allowance.rows;
@@ -150,7 +178,10 @@ impl Encode<'_, Postgres> for Tid {
 impl Decode<'_, Postgres> for Tid {
     fn decode(value: PgValueRef<'_>) -> Result<Self, BoxDynError> {
         let [block @ .., high, low]: [u8; 6] = value.as_bytes()?.try_into()?;
-        Ok(Self { block: u32::from_be_bytes(block), offset: u16::from_be_bytes([high, low]) })
+        Ok(Self {
+            block: u32::from_be_bytes(block),
+            offset: u16::from_be_bytes([high, low]),
+        })
     }
 }
 
@@ -170,7 +201,10 @@ mod tests {
             ..Default::default()
         };
         let rest = |end| filled.split(&mut (tid(3, 0)..end));
-        assert_eq!(rest(tid(9, 0)), [tid(3, 2)..tid(4, 0), tid(4, 0)..tid(9, 0)]);
+        assert_eq!(
+            rest(tid(9, 0)),
+            [tid(3, 2)..tid(4, 0), tid(4, 0)..tid(9, 0)]
+        );
         assert_eq!(rest(tid(3, 5)), [tid(3, 2)..tid(3, 5)]);
         assert_eq!(rest(tid(3, 2)), []);
     }

@@ -53,20 +53,34 @@ pub enum Slice {
 
 impl Slice {
     pub fn whole(span: Span) -> Self {
-        Self::Striped { span, stripe: 0, stripes: 1 }
+        Self::Striped {
+            span,
+            stripe: 0,
+            stripes: 1,
+        }
     }
 
     /// Shrinks the slice to what was read, and returns the rest of it.
     pub fn split(&mut self, read: &[JobRow], filled: &Filled) -> Vec<Self> {
         match self {
-            Self::Striped { span, stripe, stripes } => filled
+            Self::Striped {
+                span,
+                stripe,
+                stripes,
+            } => filled
                 .split(span)
                 .into_iter()
-                .map(|span| Self::Striped { span, stripe: *stripe, stripes: *stripes })
+                .map(|span| Self::Striped {
+                    span,
+                    stripe: *stripe,
+                    stripes: *stripes,
+                })
                 .collect(),
             Self::Listed(ids) if filled.cut_short && read.len() < ids.len() => {
                 let read: HashSet<Uuid> = read.iter().map(|row| row.key.id).collect();
-                vec![Self::Listed(ids.extract_if(.., |id| !read.contains(id)).collect())]
+                vec![Self::Listed(
+                    ids.extract_if(.., |id| !read.contains(id)).collect(),
+                )]
             }
             Self::Listed(_) | Self::Tidy(_) => Vec::new(),
         }
@@ -90,8 +104,15 @@ pub async fn read(
     allowance: Allowance,
 ) -> Result<(Vec<JobRow>, Filled)> {
     let query = match slice {
-        Slice::Striped { span, stripe, stripes } => {
-            let (within, among) = ("ctid >= $4 and ctid < $5", "abs(original_row_line_number % $6) = $7");
+        Slice::Striped {
+            span,
+            stripe,
+            stripes,
+        } => {
+            let (within, among) = (
+                "ctid >= $4 and ctid < $5",
+                "abs(original_row_line_number % $6) = $7",
+            );
             select(job, phase, allowance, within, among)
                 .bind(span.start)
                 .bind(span.end)
@@ -99,18 +120,27 @@ pub async fn read(
                 .bind(stripe)
         }
         Slice::Listed(ids) => select(job, phase, allowance, "id = any($4)", "true").bind(ids),
-        Slice::Tidy(span) => return heap::prune(db, "job_row", span).await.map(|()| Default::default()),
+        Slice::Tidy(span) => {
+            return heap::prune(db, "job_row", span)
+                .await
+                .map(|()| Default::default());
+        }
     };
 
     let mut rows = Vec::new();
     let filled = heap::fill(db, query, allowance, |row, room| {
         let json: Option<&str> = row.try_get_unchecked(4)?;
-        let size = json
-            .map_or_else(|| row.try_get_unchecked(3).map(|size: i32| size as usize), |json| Ok(json.len()))?;
+        let size = json.map_or_else(
+            || row.try_get_unchecked(3).map(|size: i32| size as usize),
+            |json| Ok(json.len()),
+        )?;
         let bytes = ROW_OVERHEAD_BYTES + if size > MAX_ROW_BYTES { 0 } else { size };
         if bytes <= room {
             rows.push(JobRow {
-                key: RowKey { tid: row.try_get_unchecked(0)?, id: row.try_get_unchecked(1)? },
+                key: RowKey {
+                    tid: row.try_get_unchecked(0)?,
+                    id: row.try_get_unchecked(1)?,
+                },
                 already_published: row.try_get_unchecked::<Option<bool>, _>(2)?.is_some(),
                 row_data: json.map(String::from).ok_or(UnreadableRow::TooLarge),
             });
@@ -126,7 +156,13 @@ pub async fn read(
 
 /// `within` says where to look, and `among` which of the rows there to take. The server keeps back
 /// JSON that could not fit, and tells us only its size. What is usually null costs nothing to send.
-fn select<'a>(job: Uuid, phase: Phase, allowance: Allowance, within: &str, among: &str) -> Query<'a> {
+fn select<'a>(
+    job: Uuid,
+    phase: Phase,
+    allowance: Allowance,
+    within: &str,
+    among: &str,
+) -> Query<'a> {
     let (awaits, wanted) = (awaits(phase), jobs::wanted(phase));
     composed(format!(
         "select ctid, id, nullif(published, false), case when octet_length(json) > $3 then octet_length(json) end,

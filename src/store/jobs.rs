@@ -27,16 +27,24 @@ pub struct QueuedJob {
 pub async fn queue(db: &mut Connection, phase: Phase) -> Result<Vec<QueuedJob>> {
     let sql = "select id, job_type, collection_exercise_id, cancelled_at is not null from job
                where job_status = $1 order by processing_row_number = 0, coalesce(processed_at, created_at), id";
-    let rows = db.typed(sqlx::query(sql).bind(phase.status().to_string())).await?;
+    let rows = db
+        .typed(sqlx::query(sql).bind(phase.status().to_string()))
+        .await?;
     Ok(rows
         .into_iter()
-        .map(|(id, job_type, exercise, cancelled)| QueuedJob { id, job_type, exercise, cancelled })
+        .map(|(id, job_type, exercise, cancelled)| QueuedJob {
+            id,
+            job_type,
+            exercise,
+            cancelled,
+        })
         .collect())
 }
 
 pub async fn get(db: &mut Connection, id: Uuid) -> Result<Option<Job>> {
-    let found: Vec<(Json<Job>,)> =
-        db.typed(composed(format!("select {JOB} from job where id = $1")).bind(id)).await?;
+    let found: Vec<(Json<Job>,)> = db
+        .typed(composed(format!("select {JOB} from job where id = $1")).bind(id))
+        .await?;
     Ok(found.into_iter().next().map(|(job,)| job.0))
 }
 
@@ -45,19 +53,30 @@ pub async fn list(db: &mut Connection, status: Option<JobStatus>, limit: u32) ->
     let sql = format!(
         "select {JOB} from job where $1::text is null or job_status = $1 order by created_at desc nulls last, id limit $2"
     );
-    let query = composed(sql).bind(status.map(|status| status.to_string())).bind(i64::from(limit));
+    let query = composed(sql)
+        .bind(status.map(|status| status.to_string()))
+        .bind(i64::from(limit));
     let found: Vec<(Json<Job>,)> = db.typed(query).await?;
     Ok(found.into_iter().map(|(job,)| job.0).collect())
 }
 
 /// The condition that job `$1` is still to be worked on in this phase.
 pub(super) fn wanted(phase: Phase) -> String {
-    let uncancelled = if phase == Phase::Publishing { "and cancelled_at is null" } else { "" };
-    format!("exists (select from job where id = $1 and job_status = '{}' {uncancelled})", phase.status())
+    let uncancelled = if phase == Phase::Publishing {
+        "and cancelled_at is null"
+    } else {
+        ""
+    };
+    format!(
+        "exists (select from job where id = $1 and job_status = '{}' {uncancelled})",
+        phase.status()
+    )
 }
 
 pub async fn is_wanted(db: &mut Connection, id: Uuid, phase: Phase) -> Result<bool> {
-    let (wanted,) = db.one(composed(format!("select {}", wanted(phase))).bind(id)).await?;
+    let (wanted,) = db
+        .one(composed(format!("select {}", wanted(phase))).bind(id))
+        .await?;
     Ok(wanted)
 }
 
@@ -81,7 +100,9 @@ pub async fn transition(
 ) -> Result<Option<Job>> {
     let (also, text) = match along {
         Along::Nothing => ("", None),
-        Along::FatalError(description) => (", fatal_error_description = left($4, 255)", description),
+        Along::FatalError(description) => {
+            (", fatal_error_description = left($4, 255)", description)
+        }
         Along::ProcessedBy(user) => (", processed_by = $4, processed_at = now()", Some(user)),
         Along::CancelledBy(user) => (
             ", cancelled_by = coalesce(cancelled_by, $4), cancelled_at = coalesce(cancelled_at, now())",
@@ -89,9 +110,9 @@ pub async fn transition(
         ),
     };
     let uncancelled = match to {
-        JobStatus::ValidationInProgress | JobStatus::ProcessingInProgress | JobStatus::Processed => {
-            "and cancelled_at is null"
-        }
+        JobStatus::ValidationInProgress
+        | JobStatus::ProcessingInProgress
+        | JobStatus::Processed => "and cancelled_at is null",
         _ => "",
     };
     let sql = format!(
@@ -99,7 +120,14 @@ pub async fn transition(
          where id = $1 and job_status = any($2) {uncancelled} returning {JOB}"
     );
     let from: Vec<String> = from.iter().map(JobStatus::to_string).collect();
-    let moved: Vec<(Json<Job>,)> =
-        db.typed(composed(sql).bind(id).bind(from).bind(to.to_string()).bind(text)).await?;
+    let moved: Vec<(Json<Job>,)> = db
+        .typed(
+            composed(sql)
+                .bind(id)
+                .bind(from)
+                .bind(to.to_string())
+                .bind(text),
+        )
+        .await?;
     Ok(moved.into_iter().next().map(|(job,)| job.0))
 }

@@ -11,7 +11,11 @@ impl LeaderLock {
     /// The server ends the session, and so frees the lock, once it has been silent for `lease`.
     pub async fn new(mut db: Connection, lease: Duration) -> Result<Self> {
         let lease = lease.as_millis().to_string();
-        db.set(&[("idle_session_timeout", &lease), ("application_name", "job-processor lock")]).await?;
+        db.set(&[
+            ("idle_session_timeout", &lease),
+            ("application_name", "job-processor lock"),
+        ])
+        .await?;
         Ok(Self(db))
     }
 
@@ -23,8 +27,7 @@ impl LeaderLock {
 
     /// Asking also renews the lease.
     pub async fn is_held(&mut self) -> Result<bool> {
-        let sql =
-            "select exists (select from pg_locks where locktype = 'advisory' and pid = pg_backend_pid())";
+        let sql = "select exists (select from pg_locks where locktype = 'advisory' and pid = pg_backend_pid())";
         let (held,) = self.0.one(sqlx::query(sql)).await?;
         Ok(held)
     }

@@ -45,13 +45,21 @@ pub async fn delete(db: &mut Connection, job: Uuid, on_progress: impl Fn(u64, u6
             heap::span_number()
         );
         let spans: Vec<(i64, i64)> = db.typed(composed(sql).bind(job)).await?;
-        let (before, total) = (deleted, deleted + spans.iter().map(|&(_, rows)| rows as u64).sum::<u64>());
+        let (before, total) = (
+            deleted,
+            deleted + spans.iter().map(|&(_, rows)| rows as u64).sum::<u64>(),
+        );
         db.plan_for_chunks().await?;
-        for span in spans.into_iter().map(|(number, _)| heap::span(number as u32)) {
+        for span in spans
+            .into_iter()
+            .map(|(number, _)| heap::span(number as u32))
+        {
             let sql = "with gone as (
                            delete from job_row where ctid >= $2 and ctid < $3 and (job_id = $1) is true returning true)
                        select count(*) from gone";
-            let (rows,): (i64,) = db.one(sqlx::query(sql).bind(job).bind(span.start).bind(span.end)).await?;
+            let (rows,): (i64,) = db
+                .one(sqlx::query(sql).bind(job).bind(span.start).bind(span.end))
+                .await?;
             deleted += rows as u64;
             on_progress(deleted, total);
         }

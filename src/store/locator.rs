@@ -34,13 +34,19 @@ struct Request {
 
 impl Locator {
     pub fn new(pool: Pool) -> Self {
-        Self { pool, waiting: Mutex::default() }
+        Self {
+            pool,
+            waiting: Mutex::default(),
+        }
     }
 
     pub async fn remaining(&self, job: Uuid, phase: Phase) -> Result<Remaining> {
         loop {
             let (reply, mut answer) = oneshot::channel();
-            self.waiting.lock().expect("not poisoned").push(Request { job, phase, reply });
+            self.waiting
+                .lock()
+                .expect("not poisoned")
+                .push(Request { job, phase, reply });
             let answer = tokio::select! {
                 biased;
                 answer = &mut answer => answer,
@@ -63,8 +69,12 @@ impl Locator {
         }
         let found = scan(db, &requests).await;
         for Request { job, phase, reply } in requests {
-            let _ =
-                reply.send(found.as_ref().map(|found| remaining(found, job, phase)).map_err(Clone::clone));
+            let _ = reply.send(
+                found
+                    .as_ref()
+                    .map(|found| remaining(found, job, phase))
+                    .map_err(Clone::clone),
+            );
         }
     }
 }
@@ -74,7 +84,13 @@ impl Locator {
 type Group = (Uuid, bool, bool, Tid, Tid, i64);
 
 async fn scan(db: &mut Connection, requests: &[Request]) -> Result<Vec<Group>> {
-    let jobs_in = |phase| requests.iter().filter(|r| r.phase == phase).map(|r| r.job).collect::<Vec<_>>();
+    let jobs_in = |phase| {
+        requests
+            .iter()
+            .filter(|r| r.phase == phase)
+            .map(|r| r.job)
+            .collect::<Vec<_>>()
+    };
     let (staged, sendable) = (awaits(Phase::Validation), awaits(Phase::Publishing));
     let span = heap::span_number();
     let sql = format!(
@@ -85,16 +101,22 @@ async fn scan(db: &mut Connection, requests: &[Request]) -> Result<Vec<Group>> {
          group by 1, 2, 3, case when job_row_status <> 'VALIDATED_ERROR' then {span} end"
     );
     db.plan_for_scans().await?;
-    let mut groups: Vec<Group> =
-        db.typed(composed(sql).bind(jobs_in(Phase::Validation)).bind(jobs_in(Phase::Publishing))).await?;
+    let mut groups: Vec<Group> = db
+        .typed(
+            composed(sql)
+                .bind(jobs_in(Phase::Validation))
+                .bind(jobs_in(Phase::Publishing)),
+        )
+        .await?;
     groups.sort_unstable();
     Ok(groups)
 }
 
 fn remaining(groups: &[Group], job: Uuid, phase: Phase) -> Remaining {
     let mut remaining = Remaining::default();
-    for &(_, _, rejected, first, last, rows) in
-        groups.iter().filter(|group| group.0 == job && group.1 == (phase == Phase::Publishing))
+    for &(_, _, rejected, first, last, rows) in groups
+        .iter()
+        .filter(|group| group.0 == job && group.1 == (phase == Phase::Publishing))
     {
         if rejected {
             remaining.has_rejected_rows = true;

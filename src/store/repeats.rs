@@ -33,7 +33,9 @@ pub async fn rank(
 ) -> Result<Ranked> {
     // The key is the case ID as Java reads it, so that every spelling of one ID has one key.
     let groups = [8, 4, 4, 4, 12].iter().zip(1..).map(|(width, group)| {
-        format!("right('000000000000' || split_part(translate(case_id, $4, $5), '-', {group}), {width})")
+        format!(
+            "right('000000000000' || split_part(translate(case_id, $4, $5), '-', {group}), {width})"
+        )
     });
     let respelled = groups.collect::<Vec<_>>().join(" || '-' || ");
     let sql = format!(
@@ -54,13 +56,18 @@ pub async fn rank(
                window by_case as (partition by key order by line, id))
            select rank, id from ranked where is_followed order by rank"#
     );
-    let digits =
-        java::exotic_hex_digits().filter_map(|(exotic, value)| Some((exotic, char::from_digit(value, 16)?)));
+    let digits = java::exotic_hex_digits()
+        .filter_map(|(exotic, value)| Some((exotic, char::from_digit(value, 16)?)));
     let (exotic, plain): (String, String) = digits.chain([('+', '0')]).unzip();
 
     db.plan_for_slow_scans(1 << failures.min(8)).await?;
     let mut spool = BufWriter::new(SpooledTempFile::new(IN_MEMORY_BYTES));
-    let query = composed(sql).bind(job).bind(CASE_ID).bind(within_column).bind(exotic).bind(plain);
+    let query = composed(sql)
+        .bind(job)
+        .bind(CASE_ID)
+        .bind(within_column)
+        .bind(exotic)
+        .bind(plain);
     db.for_each(query, |row| {
         spool.write_all(&row.try_get::<i64, _>(0)?.to_le_bytes())?;
         spool.write_all(row.try_get::<Uuid, _>(1)?.as_bytes())?;
@@ -70,7 +77,10 @@ pub async fn rank(
 
     let mut spool = spool.into_inner().map_err(io::IntoInnerError::into_error)?;
     spool.rewind()?;
-    let mut ranked = Ranked { spool: BufReader::new(spool), next: None };
+    let mut ranked = Ranked {
+        spool: BufReader::new(spool),
+        next: None,
+    };
     ranked.advance()?;
     Ok(ranked)
 }
@@ -79,7 +89,10 @@ impl Ranked {
     /// The next rows, at most `limit` and all of one rank. Empty at the end.
     pub fn take(&mut self, limit: usize) -> io::Result<Vec<Uuid>> {
         let (mut ids, first) = (Vec::new(), self.next.map(|(rank, _)| rank));
-        while let Some((_, id)) = self.next.filter(|&(rank, _)| Some(rank) == first && ids.len() < limit) {
+        while let Some((_, id)) = self
+            .next
+            .filter(|&(rank, _)| Some(rank) == first && ids.len() < limit)
+        {
             ids.push(id);
             self.advance()?;
         }
@@ -88,7 +101,11 @@ impl Ranked {
 
     fn advance(&mut self) -> io::Result<()> {
         let (mut rank, mut id) = ([0; 8], [0; 16]);
-        self.next = match self.spool.read_exact(&mut rank).and_then(|()| self.spool.read_exact(&mut id)) {
+        self.next = match self
+            .spool
+            .read_exact(&mut rank)
+            .and_then(|()| self.spool.read_exact(&mut id))
+        {
             Ok(()) => Some((i64::from_le_bytes(rank), Uuid::from_bytes(id))),
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => None,
             Err(error) => return Err(error),

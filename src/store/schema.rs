@@ -12,7 +12,11 @@ const OLDEST_SERVER: i32 = 14;
 
 /// Each table, the columns that the daemon uses, and the rights that it needs.
 const NEEDS: [(&str, &str, &str); 5] = [
-    ("survey", "id name sample_validation_rules sample_with_header_row sample_separator", "select"),
+    (
+        "survey",
+        "id name sample_validation_rules sample_with_header_row sample_separator",
+        "select",
+    ),
     ("collection_exercise", "id survey_id name", "select"),
     ("cases", "id collection_exercise_id", "select"),
     (
@@ -39,11 +43,15 @@ pub struct Fault {
 }
 
 pub async fn faults(db: &mut Connection, schema: &str) -> Result<Vec<Fault>> {
-    let unfit =
-        |problem: String, remedy: &str| Fault { problem, remedy: remedy.into(), is_permission: false };
+    let unfit = |problem: String, remedy: &str| Fault {
+        problem,
+        remedy: remedy.into(),
+        is_permission: false,
+    };
     let sql = "select current_setting('server_version_num')::int / 10000, current_user::text,
                    (select has_schema_privilege(oid, 'usage') from pg_namespace where nspname = $1)";
-    let (version, user, usable): (i32, String, Option<bool>) = db.one(sqlx::query(sql).bind(schema)).await?;
+    let (version, user, usable): (i32, String, Option<bool>) =
+        db.one(sqlx::query(sql).bind(schema)).await?;
     let denied = |right: &str, object: String| Fault {
         problem: format!("{user} lacks {right} on {object}"),
         remedy: format!("grant {right} on {object} to {};", identifier(&user)),
@@ -59,18 +67,31 @@ pub async fn faults(db: &mut Connection, schema: &str) -> Result<Vec<Fault>> {
                        array(select r from unnest($3::text[]) r where not has_table_privilege(c.oid, r))
                    from pg_class c join pg_namespace n on n.oid = relnamespace
                    where nspname = $1 and relname = $2 and relkind = 'r'";
-        let query = sqlx::query(sql).bind(schema).bind(table).bind(rights.split(' ').collect::<Vec<_>>());
-        let Some((present, lacking)) = db.typed::<(Vec<String>, Vec<String>)>(query).await?.pop() else {
-            let remedy =
-                "check database.url and database.schema; for standalone use, run `job-processor migrate`";
+        let query = sqlx::query(sql)
+            .bind(schema)
+            .bind(table)
+            .bind(rights.split(' ').collect::<Vec<_>>());
+        let Some((present, lacking)) = db.typed::<(Vec<String>, Vec<String>)>(query).await?.pop()
+        else {
+            let remedy = "check database.url and database.schema; for standalone use, run `job-processor migrate`";
             faults.push(unfit(format!("there is no table {schema}.{table}"), remedy));
             continue;
         };
-        for column in columns.split(' ').filter(|column| !present.iter().any(|name| name == column)) {
+        for column in columns
+            .split(' ')
+            .filter(|column| !present.iter().any(|name| name == column))
+        {
             let remedy = "bring the schema up to date with the Support Tool's";
-            faults.push(unfit(format!("{schema}.{table} has no column {column}"), remedy));
+            faults.push(unfit(
+                format!("{schema}.{table} has no column {column}"),
+                remedy,
+            ));
         }
-        faults.extend(lacking.iter().map(|right| denied(right, format!("{}.{table}", identifier(schema)))));
+        faults.extend(
+            lacking
+                .iter()
+                .map(|right| denied(right, format!("{}.{table}", identifier(schema)))),
+        );
     }
     Ok(faults)
 }
@@ -89,7 +110,12 @@ pub async fn index_advice(db: &mut Connection, schema: &str) -> Result<Option<St
                    select from pg_index join pg_attribute on attrelid = indrelid and attnum = indkey[0]
                    where indrelid = to_regclass('job_row') and attname = 'job_id' and indisvalid)";
     let (indexed,): (bool,) = db.one(sqlx::query(sql)).await?;
-    Ok((!indexed).then(|| format!("create index concurrently on {}.job_row (job_id);", identifier(schema))))
+    Ok((!indexed).then(|| {
+        format!(
+            "create index concurrently on {}.job_row (job_id);",
+            identifier(schema)
+        )
+    }))
 }
 
 /// Brings our own tables up to date, and refuses anyone else's.
@@ -97,26 +123,38 @@ pub async fn migrate(db: &mut Connection, schema: &str) -> Result<()> {
     let sql = "select array(select relname::text from pg_class join pg_namespace n on n.oid = relnamespace
                             where nspname = $1 and relkind in ('r', 'p', 'v') order by 1),
                    exists (select from pg_namespace where nspname = $1)";
-    let (tables, schema_exists): (Vec<String>, bool) = db.one(sqlx::query(sql).bind(schema)).await?;
+    let (tables, schema_exists): (Vec<String>, bool) =
+        db.one(sqlx::query(sql).bind(schema)).await?;
     if !tables.is_empty() && !tables.iter().any(|table| table == LEDGER) {
         let tables = tables.join(", ");
-        let refusal =
-            format!("schema {schema} has tables that someone else made ({tables}); nothing was changed");
+        let refusal = format!(
+            "schema {schema} has tables that someone else made ({tables}); nothing was changed"
+        );
         return Err(Error::Database(refusal));
     }
     if !schema_exists {
-        db.execute(composed(format!("create schema {}", identifier(schema)))).await?;
+        db.execute(composed(format!("create schema {}", identifier(schema))))
+            .await?;
     }
 
     let migrations = MIGRATIONS.iter().zip(1..).map(|(&(name, sql), version)| {
-        Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
+        Migration::new(
+            version,
+            name.into(),
+            MigrationType::Simple,
+            sql.into_sql_str(),
+            false,
+        )
     });
     let mut migrator = Migrator::with_migrations(migrations.collect());
     migrator.dangerous_set_table_name(LEDGER);
-    migrator.run_direct(None, db.raw(), false).await.map_err(|error| match error {
-        MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => error.into(),
-        other => Error::Database(other.to_string()),
-    })
+    migrator
+        .run_direct(None, db.raw(), false)
+        .await
+        .map_err(|error| match error {
+            MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => error.into(),
+            other => Error::Database(other.to_string()),
+        })
 }
 
 #[cfg(test)]
@@ -125,7 +163,10 @@ mod tests {
 
     #[test]
     fn servers_before_14_are_refused() {
-        assert_eq!(version_fault(13).unwrap().remedy, "upgrade it to 14 or later");
+        assert_eq!(
+            version_fault(13).unwrap().remedy,
+            "upgrade it to 14 or later"
+        );
         assert!(version_fault(14).is_none());
     }
 }

@@ -36,9 +36,17 @@ pub struct Column {
 /// keeps out only a rewrite, which would move rows between spans.
 pub async fn take(db: &mut Connection, tables: &[&str]) -> Result<Snapshot> {
     let tables: Vec<_> = tables.iter().map(|table| identifier(table)).collect();
-    db.set(&[("idle_in_transaction_session_timeout", "0")]).await?;
-    db.execute(sqlx::query("begin isolation level repeatable read read only")).await?;
-    db.execute(composed(format!("lock table {} in access share mode", tables.join(", ")))).await?;
+    db.set(&[("idle_in_transaction_session_timeout", "0")])
+        .await?;
+    db.execute(sqlx::query(
+        "begin isolation level repeatable read read only",
+    ))
+    .await?;
+    db.execute(composed(format!(
+        "lock table {} in access share mode",
+        tables.join(", ")
+    )))
+    .await?;
     let sql = "select pg_export_snapshot(), statement_timestamp(),
                    concat_ws('/', (pg_control_system()).system_identifier,
                        case when pg_is_in_recovery() then (pg_control_checkpoint()).timeline_id
@@ -47,7 +55,13 @@ pub async fn take(db: &mut Connection, tables: &[&str]) -> Result<Snapshot> {
                    pg_snapshot_xmin(pg_current_snapshot())::text::int8,
                    pg_snapshot_xmax(pg_current_snapshot())::text::int8";
     let (name, time, history, xmin, xmax) = db.one(sqlx::query(sql)).await?;
-    Ok(Snapshot { time, history, xmin, xmax, name })
+    Ok(Snapshot {
+        time,
+        history,
+        xmin,
+        xmax,
+        name,
+    })
 }
 
 /// The table's OID, which a table that was dropped and made again does not keep, and its columns.
@@ -55,10 +69,19 @@ pub async fn describe(db: &mut Connection, table: &str) -> Result<(i64, Vec<Colu
     let sql = "select attrelid::int8, attname::text, format_type(atttypid, atttypmod) from pg_attribute
                join pg_class c on c.oid = attrelid and relkind = 'r' and not relhassubclass
                where attrelid = $1::text::regclass and attnum > 0 and not attisdropped order by attnum";
-    let rows: Vec<(i64, String, String)> = db.typed(sqlx::query(sql).bind(identifier(table))).await?;
+    let rows: Vec<(i64, String, String)> =
+        db.typed(sqlx::query(sql).bind(identifier(table))).await?;
     // A view or a partitioned table has no blocks of its own, and would come out empty.
-    let oid = rows.first().ok_or_else(|| Error::Database(format!("{table} is not a plain table")))?.0;
-    Ok((oid, rows.into_iter().map(|(_, name, sql_type)| Column { name, sql_type }).collect()))
+    let oid = rows
+        .first()
+        .ok_or_else(|| Error::Database(format!("{table} is not a plain table")))?
+        .0;
+    Ok((
+        oid,
+        rows.into_iter()
+            .map(|(_, name, sql_type)| Column { name, sql_type })
+            .collect(),
+    ))
 }
 
 /// How a column gets to JSON. The commonest types travel in binary and are written here, which
@@ -95,9 +118,10 @@ impl Rendering {
                 Some(bytes) => write_hex(bytes, out),
                 None => out.extend_from_slice(b"null"),
             },
-            Self::Json | Self::ByServer => {
-                out.extend_from_slice(row.try_get_unchecked::<Option<&[u8]>, _>(index)?.unwrap_or(b"null"))
-            }
+            Self::Json | Self::ByServer => out.extend_from_slice(
+                row.try_get_unchecked::<Option<&[u8]>, _>(index)?
+                    .unwrap_or(b"null"),
+            ),
         }
         Ok(())
     }
@@ -107,7 +131,11 @@ impl Rendering {
 fn write_hex(bytes: &[u8], out: &mut Vec<u8>) {
     let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
     out.extend_from_slice(br#""\\x"#);
-    out.extend(bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]));
+    out.extend(
+        bytes
+            .iter()
+            .flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]),
+    );
     out.push(b'"');
 }
 
@@ -121,7 +149,12 @@ pub struct TableReader {
 
 impl TableReader {
     /// With `since`, only rows written by transactions that the earlier snapshot may not have seen.
-    pub fn new(snapshot: &Snapshot, table: &str, columns: &[Column], since: Option<&Snapshot>) -> Self {
+    pub fn new(
+        snapshot: &Snapshot,
+        table: &str,
+        columns: &[Column],
+        since: Option<&Snapshot>,
+    ) -> Self {
         let selected = columns.iter().map(|column| match Rendering::of(column) {
             Rendering::Json => format!(", {}::text", identifier(&column.name)),
             Rendering::ByServer => format!(", to_jsonb({})::text", identifier(&column.name)),
@@ -129,10 +162,17 @@ impl TableReader {
         });
         // `age` compares across wraparound. Counting from the oldest transaction that was running
         // also catches its subtransactions, which a snapshot does not list.
-        let changed =
-            since.map(|since| format!("and age(xmin) between 0 and age('{}'::xid)", since.xmin as u32));
+        let changed = since.map(|since| {
+            format!(
+                "and age(xmin) between 0 and age('{}'::xid)",
+                since.xmin as u32
+            )
+        });
         Self {
-            enter_snapshot: format!("set transaction snapshot '{}'", snapshot.name.replace('\'', "''")),
+            enter_snapshot: format!(
+                "set transaction snapshot '{}'",
+                snapshot.name.replace('\'', "''")
+            ),
             select: format!(
                 "select ctid{} from {} where ctid >= $1 and ctid < $2 {} limit $3",
                 String::from_iter(selected),
@@ -150,18 +190,28 @@ impl TableReader {
         span: &Span,
         allowance: Allowance,
     ) -> Result<(Vec<u8>, Filled)> {
-        db.execute(sqlx::query("begin isolation level repeatable read read only")).await?;
+        db.execute(sqlx::query(
+            "begin isolation level repeatable read read only",
+        ))
+        .await?;
         db.execute(composed(self.enter_snapshot.clone())).await?;
-        let query = composed(self.select.clone()).bind(span.start).bind(span.end).bind(allowance.rows as i64);
+        let query = composed(self.select.clone())
+            .bind(span.start)
+            .bind(span.end)
+            .bind(allowance.rows as i64);
         let mut lines = Vec::new();
         let filled = heap::fill(db, query, allowance, |row, room| {
             let start = lines.len();
             let mut decoded = Ok(());
-            self.keys.write(&mut lines, self.renderings.iter().zip(1..), |out, (rendering, index)| {
-                if let Err(error) = rendering.write(row, index, out) {
-                    decoded = Err(error);
-                }
-            });
+            self.keys.write(
+                &mut lines,
+                self.renderings.iter().zip(1..),
+                |out, (rendering, index)| {
+                    if let Err(error) = rendering.write(row, index, out) {
+                        decoded = Err(error);
+                    }
+                },
+            );
             decoded?;
             lines.push(b'\n');
             let bytes = lines.len() - start;

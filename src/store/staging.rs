@@ -38,15 +38,26 @@ pub struct RowEncoder {
 
 impl RowEncoder {
     pub fn new(job: Uuid, columns: &Columns) -> Self {
-        Self { job, keys: ObjectKeys::new(columns.names()) }
+        Self {
+            job,
+            keys: ObjectKeys::new(columns.names()),
+        }
     }
 
-    pub fn write<'a>(&self, number: u64, cells: impl Iterator<Item = &'a str> + Clone, out: &mut Vec<u8>) {
+    pub fn write<'a>(
+        &self,
+        number: u64,
+        cells: impl Iterator<Item = &'a str> + Clone,
+        out: &mut Vec<u8>,
+    ) {
         let id = uuid::Builder::from_random_bytes(rand::random()).into_uuid();
         out.extend(COPY_FIELDS.to_be_bytes());
-        for value in
-            [id.as_bytes().as_slice(), self.job.as_bytes(), b"STAGED", &(number as u32).to_be_bytes()]
-        {
+        for value in [
+            id.as_bytes().as_slice(),
+            self.job.as_bytes(),
+            b"STAGED",
+            &(number as u32).to_be_bytes(),
+        ] {
             field(out, |out| out.extend_from_slice(value));
         }
         field(out, |out| {
@@ -108,14 +119,21 @@ pub async fn begin<E: From<Error>>(
 /// The jobs that have the same content, and have published some of it or still may. Inside a
 /// transaction the answer holds until the commit, as a rival load of that content waits here.
 pub async fn twins(db: &mut Connection, content: &Fingerprint<'_>) -> Result<Vec<(Uuid, String)>> {
-    let Fingerprint { exercise, job_type, file_id } = *content;
-    db.execute(sqlx::query("select pg_advisory_xact_lock(hashtextextended($1::text, 0))").bind(file_id))
-        .await?;
+    let Fingerprint {
+        exercise,
+        job_type,
+        file_id,
+    } = *content;
+    db.execute(
+        sqlx::query("select pg_advisory_xact_lock(hashtextextended($1::text, 0))").bind(file_id),
+    )
+    .await?;
     let sql = "select id, job_status from job
                where file_id = $1 and collection_exercise_id = $2 and job_type = $3
                    and (processing_row_number > 0
                         or cancelled_at is null and job_status not in ('CANCELLED', 'VALIDATED_TOTAL_FAILURE'))";
-    db.typed(sqlx::query(sql).bind(file_id).bind(exercise).bind(job_type)).await
+    db.typed(sqlx::query(sql).bind(file_id).bind(exercise).bind(job_type))
+        .await
 }
 
 /// The Support Tool's Process button counts on `file_row_count` following the survey, not the file.
@@ -129,6 +147,13 @@ pub async fn commit(
     let sql = "update job set job_status = 'VALIDATION_IN_PROGRESS', file_id = $2, staging_row_number = $3,
                    file_row_count = $3 + $4::int, last_updated_at = clock_timestamp()
                where id = $1";
-    db.execute(sqlx::query(sql).bind(job).bind(file_id).bind(rows as i64).bind(survey_has_header)).await?;
+    db.execute(
+        sqlx::query(sql)
+            .bind(job)
+            .bind(file_id)
+            .bind(rows as i64)
+            .bind(survey_has_header),
+    )
+    .await?;
     db.execute(sqlx::query("commit")).await
 }

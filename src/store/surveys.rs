@@ -24,10 +24,17 @@ pub struct Survey {
 
 pub async fn exercise(db: &mut Connection, id: Uuid) -> Result<Option<CollectionExercise>> {
     let sql = "select name, survey_id from collection_exercise where id = $1";
-    let Some((name, survey)) = db.typed::<(String, Uuid)>(sqlx::query(sql).bind(id)).await?.pop() else {
+    let Some((name, survey)) = db
+        .typed::<(String, Uuid)>(sqlx::query(sql).bind(id))
+        .await?
+        .pop()
+    else {
         return Ok(None);
     };
-    Ok(select(db, Some(survey)).await?.pop().map(|survey| CollectionExercise { name, survey }))
+    Ok(select(db, Some(survey))
+        .await?
+        .pop()
+        .map(|survey| CollectionExercise { name, survey }))
 }
 
 pub async fn all(db: &mut Connection) -> Result<Vec<Survey>> {
@@ -35,9 +42,11 @@ pub async fn all(db: &mut Connection) -> Result<Vec<Survey>> {
 }
 
 async fn select(db: &mut Connection, only: Option<Uuid>) -> Result<Vec<Survey>> {
-    let sql = "select id, name, sample_validation_rules::text, sample_with_header_row, sample_separator
+    let sql =
+        "select id, name, sample_validation_rules::text, sample_with_header_row, sample_separator
                from survey where $1::uuid is null or id = $1 order by name, id";
-    let rows: Vec<(Uuid, String, String, bool, String)> = db.typed(sqlx::query(sql).bind(only)).await?;
+    let rows: Vec<(Uuid, String, String, bool, String)> =
+        db.typed(sqlx::query(sql).bind(only)).await?;
     let survey = |(id, name, rules, has_header_row, separator): (_, _, String, _, String)| Survey {
         id,
         name,
@@ -58,8 +67,13 @@ pub async fn create_exercise(db: &mut Connection, survey: &Survey, name: &str) -
                insert into collection_exercise (id, survey_id, name, reference, start_date, end_date,
                    collection_instrument_selection_rules)
                values (gen_random_uuid(), $1, $6, $6, now(), now(), '[]') returning id";
-    let query =
-        sqlx::query(sql).bind(survey.id).bind(&survey.name).bind(&survey.rules.0).bind(survey.has_header_row);
-    let (exercise,) = db.one(query.bind(survey.separator.to_string()).bind(name)).await?;
+    let query = sqlx::query(sql)
+        .bind(survey.id)
+        .bind(&survey.name)
+        .bind(&survey.rules.0)
+        .bind(survey.has_header_row);
+    let (exercise,) = db
+        .one(query.bind(survey.separator.to_string()).bind(name))
+        .await?;
     Ok(exercise)
 }

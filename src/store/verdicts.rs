@@ -39,7 +39,12 @@ enum Lookup {
     PrimaryKey,
 }
 
-pub async fn record(db: &mut Connection, job: Uuid, phase: Phase, verdicts: &Verdicts) -> Result<Recorded> {
+pub async fn record(
+    db: &mut Connection,
+    job: Uuid,
+    phase: Phase,
+    verdicts: &Verdicts,
+) -> Result<Recorded> {
     let expected = (verdicts.accepted.len() + verdicts.rejected.len()) as u64;
     let mut total = Recorded::default();
     for lookup in [Lookup::Position, Lookup::PrimaryKey] {
@@ -76,7 +81,11 @@ async fn write(
                 "update job_row set job_row_status = 'VALIDATED_OK' where {is_accepted} and {guard}
                  returning true as counts"
             );
-            (guard, accept, "validating_row_number = validating_row_number + accepted + rejected")
+            (
+                guard,
+                accept,
+                "validating_row_number = validating_row_number + accepted + rejected",
+            )
         }
         // An acknowledged event is a fact, whatever has happened to its job since.
         Phase::Publishing => {
@@ -84,7 +93,11 @@ async fn write(
                 "delete from job_row where {is_accepted} and {awaits}
                  returning job_row_status = 'VALIDATED_OK' as counts"
             );
-            (awaits, accept, "processing_row_number = processing_row_number + accepted")
+            (
+                awaits,
+                accept,
+                "processing_row_number = processing_row_number + accepted",
+            )
         }
     };
     let sql = format!(
@@ -104,12 +117,28 @@ async fn write(
          returning accepted, rejected, swept"
     );
 
-    let (accepted_tids, accepted_ids): (Vec<_>, Vec<_>) =
-        verdicts.accepted.iter().map(|key| (key.tid, key.id)).unzip();
-    let (tids, ids, reasons): (Vec<_>, Vec<_>, Vec<_>) =
-        verdicts.rejected.iter().map(|(key, reason)| (key.tid, key.id, reason.as_bytes())).collect();
-    let query =
-        composed(sql).bind(job).bind(accepted_tids).bind(accepted_ids).bind(tids).bind(ids).bind(reasons);
-    let (accepted, rejected, swept): (i64, i64, i64) = db.typed(query).await?.pop().unwrap_or_default();
-    Ok(Recorded { accepted: accepted as u64, rejected: rejected as u64, swept: swept as u64 })
+    let (accepted_tids, accepted_ids): (Vec<_>, Vec<_>) = verdicts
+        .accepted
+        .iter()
+        .map(|key| (key.tid, key.id))
+        .unzip();
+    let (tids, ids, reasons): (Vec<_>, Vec<_>, Vec<_>) = verdicts
+        .rejected
+        .iter()
+        .map(|(key, reason)| (key.tid, key.id, reason.as_bytes()))
+        .collect();
+    let query = composed(sql)
+        .bind(job)
+        .bind(accepted_tids)
+        .bind(accepted_ids)
+        .bind(tids)
+        .bind(ids)
+        .bind(reasons);
+    let (accepted, rejected, swept): (i64, i64, i64) =
+        db.typed(query).await?.pop().unwrap_or_default();
+    Ok(Recorded {
+        accepted: accepted as u64,
+        rejected: rejected as u64,
+        swept: swept as u64,
+    })
 }

@@ -23,7 +23,8 @@ impl Cases<'_> {
         match (parse_case_id(value), self) {
             (Err(failure), _) => failures.push(failure),
             (Ok(id), Self::Existing { ids, exercise_name }) if !ids.contains(&id) => {
-                let message = format!("Case Id {id} does not exist in collection exercise {exercise_name}");
+                let message =
+                    format!("Case Id {id} does not exist in collection exercise {exercise_name}");
                 failures.push(Failure::of_cell(CASE_ID, "CaseExists", value, message));
             }
             _ => {}
@@ -33,7 +34,10 @@ impl Cases<'_> {
 
 pub fn parse_case_id(value: Option<&str>) -> Result<Uuid, Failure<'_>> {
     value.and_then(java::parse_uuid).ok_or_else(|| {
-        let message = format!("Case Id \"{}\" is not a valid UUID format", value.unwrap_or("null"));
+        let message = format!(
+            "Case Id \"{}\" is not a valid UUID format",
+            value.unwrap_or("null")
+        );
         Failure::of_cell(CASE_ID, "UUID", value, message)
     })
 }

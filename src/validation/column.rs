@@ -9,7 +9,10 @@ pub struct ColumnValidator {
 
 impl ColumnValidator {
     pub fn new(name: &str, rules: Vec<Rule>) -> Self {
-        Self { name: name.to_owned(), rules }
+        Self {
+            name: name.to_owned(),
+            rules,
+        }
     }
 
     /// Runs every rule, whether or not an earlier one failed.

@@ -11,14 +11,22 @@ const PUNYCODE_PREFIX: &str = "xn--";
 pub fn check(address: &str) -> Result<(), Cow<'static, str>> {
     let host = host_of(address).ok_or(MALFORMED)?;
     ensure(java::fits(address, 320), "Email longer than: 320")?;
-    ensure(!address.contains(".."), "Email contains consecutive periods")?;
-    let host =
-        to_ascii(host).ok_or_else(|| format!("Non-ASCII character found in email's host name: {host}"))?;
+    ensure(
+        !address.contains(".."),
+        "Email contains consecutive periods",
+    )?;
+    let host = to_ascii(host)
+        .ok_or_else(|| format!("Non-ASCII character found in email's host name: {host}"))?;
     ensure(host.len() <= 253, "Email hostname longer than: 253")?;
 
     let host = host.trim_end_matches('.');
-    let (_, last) = host.rsplit_once('.').ok_or("Email hostname parts less than 2")?;
-    ensure(host.split('.').all(is_host_label), "part of hostname does not match REGEX")?;
+    let (_, last) = host
+        .rsplit_once('.')
+        .ok_or("Email hostname parts less than 2")?;
+    ensure(
+        host.split('.').all(is_host_label),
+        "part of hostname does not match REGEX",
+    )?;
     ensure(is_top_level_label(last), MALFORMED)
 }
 
@@ -30,7 +38,9 @@ fn host_of(address: &str) -> Option<&str> {
     let (local, host) = address.split_once('@')?;
     let mut chars = host.chars();
     let well_formed = !local.is_empty()
-        && local.bytes().all(|byte| byte.is_ascii_alphanumeric() || LOCAL_PUNCTUATION.contains(&byte))
+        && local
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || LOCAL_PUNCTUATION.contains(&byte))
         && !matches!(chars.next()?, '.' | '@')
         && !chars.as_str().is_empty()
         && !chars.any(|c| matches!(c, '@' | ' ' | '\t'..='\r'));
@@ -62,20 +72,32 @@ fn label_to_ascii(label: &str) -> Option<Cow<'_, str>> {
     match stringprep::nameprep(label).ok()? {
         prepared if prepared.is_ascii() => Some(prepared),
         prepared if prepared.starts_with(PUNYCODE_PREFIX) => None,
-        prepared => Some(format!("{PUNYCODE_PREFIX}{}", idna::punycode::encode_str(&prepared)?).into()),
+        prepared => Some(
+            format!(
+                "{PUNYCODE_PREFIX}{}",
+                idna::punycode::encode_str(&prepared)?
+            )
+            .into(),
+        ),
     }
 }
 
 /// Runs of letters and digits, joined by one or two hyphens.
 fn is_host_label(label: &str) -> bool {
     !label.is_empty()
-        && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+        && label
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
         && !(label.starts_with('-') || label.ends_with('-') || label.contains("---"))
 }
 
 fn is_top_level_label(label: &str) -> bool {
     match label.split_at_checked(PUNYCODE_PREFIX.len()) {
-        Some((prefix, rest)) if prefix.eq_ignore_ascii_case(PUNYCODE_PREFIX) => !rest.contains("--"),
-        _ => (2..=63).contains(&label.len()) && label.bytes().all(|byte| byte.is_ascii_alphabetic()),
+        Some((prefix, rest)) if prefix.eq_ignore_ascii_case(PUNYCODE_PREFIX) => {
+            !rest.contains("--")
+        }
+        _ => {
+            (2..=63).contains(&label.len()) && label.bytes().all(|byte| byte.is_ascii_alphabetic())
+        }
     }
 }

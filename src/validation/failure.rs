@@ -29,11 +29,21 @@ impl<'a> Failure<'a> {
         value: Option<&'a str>,
         message: impl Into<Cow<'a, str>>,
     ) -> Self {
-        Self { column, rule, value: Some(value.unwrap_or("null")), message: message.into() }
+        Self {
+            column,
+            rule,
+            value: Some(value.unwrap_or("null")),
+            message: message.into(),
+        }
     }
 
     pub fn plain(column: &'a str, rule: &'static str, message: impl Into<Cow<'a, str>>) -> Self {
-        Self { column, rule, value: None, message: message.into() }
+        Self {
+            column,
+            rule,
+            value: None,
+            message: message.into(),
+        }
     }
 
     /// A failure of the row as a whole.
@@ -55,12 +65,22 @@ pub fn describe(failures: &[Failure]) -> String {
     if whole.len() <= MAX_ERROR_BYTES {
         return whole;
     }
-    excerpt(&join(failures, EXCERPT_BYTES), MAX_ERROR_BYTES - '…'.len_utf8()).into_owned()
+    excerpt(
+        &join(failures, EXCERPT_BYTES),
+        MAX_ERROR_BYTES - '…'.len_utf8(),
+    )
+    .into_owned()
 }
 
 fn join(failures: &[Failure], longest_part: usize) -> String {
     let mut text = String::new();
-    for Failure { column, value, message, .. } in failures {
+    for Failure {
+        column,
+        value,
+        message,
+        ..
+    } in failures
+    {
         if text.len() > MAX_ERROR_BYTES {
             break;
         }
@@ -92,13 +112,19 @@ impl<T: Default> Tally<T> {
         if !self.0.contains_key(column) {
             self.0.insert(column.to_owned(), BTreeMap::new());
         }
-        self.0.get_mut(column).expect("inserted above").entry(rule).or_default()
+        self.0
+            .get_mut(column)
+            .expect("inserted above")
+            .entry(rule)
+            .or_default()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &'static str, &T)> {
-        self.0
-            .iter()
-            .flat_map(|(column, rules)| rules.iter().map(move |(&rule, kept)| (column.as_str(), rule, kept)))
+        self.0.iter().flat_map(|(column, rules)| {
+            rules
+                .iter()
+                .map(move |(&rule, kept)| (column.as_str(), rule, kept))
+        })
     }
 }
 
@@ -125,7 +151,9 @@ mod tests {
     fn text_is_whole_up_to_the_limit_and_never_longer() {
         let value = "x".repeat(60_000);
         assert!(describe(&[Failure::of_cell("a", "Length", Some(&value), "No")]).contains(&value));
-        let many: Vec<_> = (0..500).map(|_| Failure::of_cell("a", "Length", Some(&value), "No")).collect();
+        let many: Vec<_> = (0..500)
+            .map(|_| Failure::of_cell("a", "Length", Some(&value), "No"))
+            .collect();
         assert_eq!(describe(&many).len(), MAX_ERROR_BYTES);
     }
 }

@@ -31,8 +31,12 @@ impl SurveyRules {
     /// Each entry of the list, or why it cannot even be named.
     pub fn entries(
         &self,
-    ) -> Result<impl Iterator<Item = Result<ColumnDefinition<'_>, UnusableRules>>, UnusableRules> {
-        let entries = self.0.as_array().ok_or(UnusableRules("they are not a list of columns".into()))?;
+    ) -> Result<impl Iterator<Item = Result<ColumnDefinition<'_>, UnusableRules>>, UnusableRules>
+    {
+        let entries = self
+            .0
+            .as_array()
+            .ok_or(UnusableRules("they are not a list of columns".into()))?;
         Ok(entries.iter().zip(1..).map(|(entry, number)| {
             match (entry.get("columnName").and_then(text), entry.as_object()) {
                 (Some(name), Some(entry)) => Ok(ColumnDefinition { name, entry }),
@@ -97,7 +101,10 @@ fn rule(definition: &Value) -> Result<Rule, String> {
             let expression = required(definition, "expression", text)?;
             let friendly_error = property(definition, "userFriendlyError", text)?;
             let rule = Rule::regex(&expression, friendly_error.as_deref());
-            (rule.map_err(|error| error.to_string())?, &["expression", "userFriendlyError"])
+            (
+                rule.map_err(|error| error.to_string())?,
+                &["expression", "userFriendlyError"],
+            )
         }
         _ => return Err(format!("unknown rule class {class}")),
     };
@@ -118,7 +125,9 @@ fn property<'a, T>(
     read: impl Fn(&'a Value) -> Option<T>,
 ) -> Result<Option<T>, String> {
     let value = object.get(name).filter(|value| !value.is_null());
-    value.map(|value| read(value).ok_or_else(|| format!("{name} has an invalid value"))).transpose()
+    value
+        .map(|value| read(value).ok_or_else(|| format!("{name} has an invalid value")))
+        .transpose()
 }
 
 fn required<'a, T>(
@@ -142,7 +151,10 @@ fn text(value: &Value) -> Option<String> {
 }
 
 fn flag(value: &Value) -> Option<bool> {
-    value.as_i64().map(|number| number != 0).or_else(|| text(value)?.parse().ok())
+    value
+        .as_i64()
+        .map(|number| number != 0)
+        .or_else(|| text(value)?.parse().ok())
 }
 
 fn integer(value: &Value) -> Option<i32> {

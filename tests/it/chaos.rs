@@ -19,8 +19,13 @@ use crate::support::support_tool::summary;
 use crate::support::world::World;
 use crate::support::*;
 
-const JOB_TYPES: [&str; 5] =
-    ["SAMPLE", "BULK_REFUSAL", "BULK_INVALID", "BULK_UPDATE_SAMPLE", "BULK_UPDATE_SAMPLE_SENSITIVE"];
+const JOB_TYPES: [&str; 5] = [
+    "SAMPLE",
+    "BULK_REFUSAL",
+    "BULK_INVALID",
+    "BULK_UPDATE_SAMPLE",
+    "BULK_UPDATE_SAMPLE_SENSITIVE",
+];
 
 struct Planned {
     id: Uuid,
@@ -43,8 +48,13 @@ async fn no_fault_loses_a_row_or_miscounts_one() {
     println!("{faults} faults, seed {seed}");
     let world = World::alone().await;
     let proxy = Proxy::to(world.port()).await;
-    let mut chaos =
-        Chaos { world, proxy, random: StdRng::seed_from_u64(seed), daemons: Vec::new(), jobs: Vec::new() };
+    let mut chaos = Chaos {
+        world,
+        proxy,
+        random: StdRng::seed_from_u64(seed),
+        daemons: Vec::new(),
+        jobs: Vec::new(),
+    };
     chaos.daemons = vec![chaos.start(), chaos.start()];
 
     for round in 0..faults as usize {
@@ -54,7 +64,12 @@ async fn no_fault_loses_a_row_or_miscounts_one() {
     }
     until("every job to finish", async || {
         chaos.press_process().await;
-        chaos.world.tool.count("job where job_status <> 'PROCESSED'").await == 0
+        chaos
+            .world
+            .tool
+            .count("job where job_status <> 'PROCESSED'")
+            .await
+            == 0
     })
     .await;
     chaos.verify().await;
@@ -74,10 +89,15 @@ impl Chaos {
     async fn add_job(&mut self, job_type: &str) {
         let (tool, random) = (&self.world.tool, &mut self.random);
         let cases = tool.cases(self.world.exercise, 300).await;
-        let valid: Vec<bool> =
-            (0..random.random_range(500..1_500)).map(|_| random.random_ratio(9, 10)).collect();
+        let valid: Vec<bool> = (0..random.random_range(500..1_500))
+            .map(|_| random.random_ratio(9, 10))
+            .collect();
         let row = |(line, &valid): (usize, &bool)| {
-            let case = if valid { *cases.choose(random).unwrap() } else { Uuid::nil() };
+            let case = if valid {
+                *cases.choose(random).unwrap()
+            } else {
+                Uuid::nil()
+            };
             match job_type {
                 "SAMPLE" => with(sample_row(line), "town", if valid { "Bala" } else { "" }),
                 "BULK_REFUSAL" => json!({ "caseId": case, "refusalType": "HARD_REFUSAL" }),
@@ -88,7 +108,10 @@ impl Chaos {
         };
         let rows: Vec<Value> = valid.iter().enumerate().map(row).collect();
         let id = tool.upload(self.world.exercise, job_type, &rows).await;
-        self.jobs.push(Planned { id, rows: tool.row_ids(id).await.into_iter().zip(valid).collect() });
+        self.jobs.push(Planned {
+            id,
+            rows: tool.row_ids(id).await.into_iter().zip(valid).collect(),
+        });
         tool.set(id, "job_status = 'VALIDATION_IN_PROGRESS'").await;
     }
 
@@ -96,7 +119,9 @@ impl Chaos {
         let validated = "job_status in ('VALIDATED_OK', 'VALIDATED_WITH_ERRORS')";
         self.world
             .tool
-            .sql(format!("update job set job_status = 'PROCESSING_IN_PROGRESS' where {validated}"))
+            .sql(format!(
+                "update job set job_status = 'PROCESSING_IN_PROGRESS' where {validated}"
+            ))
             .await;
     }
 
@@ -120,7 +145,10 @@ impl Chaos {
 
     async fn leader(&self) -> usize {
         found("a leader", async || {
-            let flags = [self.daemons[0].metric("leader").await, self.daemons[1].metric("leader").await];
+            let flags = [
+                self.daemons[0].metric("leader").await,
+                self.daemons[1].metric("leader").await,
+            ];
             flags.iter().position(|&flag| flag == 1.0)
         })
         .await
@@ -130,8 +158,10 @@ impl Chaos {
         let leader = self.leader().await;
         let lost = self.daemons[leader].logged("Lost the lock").len();
         let until_deposed = async || {
-            until("the lock to be lost", async || self.daemons[leader].logged("Lost the lock").len() > lost)
-                .await
+            until("the lock to be lost", async || {
+                self.daemons[leader].logged("Lost the lock").len() > lost
+            })
+            .await
         };
         match self.random.random_range(0..8) {
             0 => {
@@ -145,7 +175,9 @@ impl Chaos {
             }
             2 => {
                 self.daemons[leader].signal(Signal::SIGSTOP);
-                self.daemons[1 - leader].until_metric("leader", |flag| flag == 1.0).await;
+                self.daemons[1 - leader]
+                    .until_metric("leader", |flag| flag == 1.0)
+                    .await;
                 self.daemons[leader].signal(Signal::SIGCONT);
                 until_deposed().await;
             }
@@ -172,22 +204,33 @@ impl Chaos {
                 let left = std::sync::Mutex::new(Vec::from_iter(
                     (0..3).map(|_| *bad.choose(&mut self.random).unwrap()),
                 ));
-                self.world.broker.script(move |_| left.lock().unwrap().pop().unwrap_or(Reaction::Accept));
+                self.world
+                    .broker
+                    .script(move |_| left.lock().unwrap().pop().unwrap_or(Reaction::Accept));
             }
         }
     }
 
     async fn verify(&self) {
         let events = self.world.broker.events("");
-        let header =
-            |event: &Value, name: &str| event["header"][name].as_str().unwrap().parse::<Uuid>().unwrap();
-        let sent: HashSet<_> =
-            events.iter().map(|event| (header(event, "correlationId"), header(event, "messageId"))).collect();
-        let message_id = |row: Uuid| Uuid::from_u128(row.as_u128() ^ 0x6a6f622d_7072_0f63_2573_736f722d6964);
+        let header = |event: &Value, name: &str| {
+            event["header"][name]
+                .as_str()
+                .unwrap()
+                .parse::<Uuid>()
+                .unwrap()
+        };
+        let sent: HashSet<_> = events
+            .iter()
+            .map(|event| (header(event, "correlationId"), header(event, "messageId")))
+            .collect();
+        let message_id =
+            |row: Uuid| Uuid::from_u128(row.as_u128() ^ 0x6a6f622d_7072_0f63_2573_736f722d6964);
 
         let mut expected = HashSet::new();
         for Planned { id, rows } in &self.jobs {
-            let those = |wanted| Vec::from_iter(rows.iter().filter(|row| row.1 == wanted).map(|row| row.0));
+            let those =
+                |wanted| Vec::from_iter(rows.iter().filter(|row| row.1 == wanted).map(|row| row.0));
             let (valid, rejected) = (those(true), those(false));
             assert_eq!(
                 self.world.tool.summary(*id).await,
@@ -201,13 +244,23 @@ impl Chaos {
             "{} events are missing or unwanted",
             sent.symmetric_difference(&expected).count()
         );
-        assert_eq!(self.world.tool.count("job_row where job_row_status <> 'VALIDATED_ERROR'").await, 0);
+        assert_eq!(
+            self.world
+                .tool
+                .count("job_row where job_row_status <> 'VALIDATED_ERROR'")
+                .await,
+            0
+        );
 
         // A send that was under way when its instance froze can land late, so first arrivals are judged.
         let mut seen = HashSet::new();
         let mut updates = self.world.broker.events("event_update-sample");
         updates.retain(|event| seen.insert(header(event, "messageId")));
-        assert!(updates_by_case(&updates).values().all(|values| values.is_sorted()));
+        assert!(
+            updates_by_case(&updates)
+                .values()
+                .all(|values| values.is_sorted())
+        );
         println!("{} events for {} valid rows", events.len(), expected.len());
     }
 }

@@ -15,19 +15,31 @@ pub const HEADER: &str = "ref,town,notes,phone\n";
 
 async fn check(content: &str, options: &[&str]) -> (Finished, TempDir) {
     let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("rules.json"), format!("\u{feff}{}", survey_rules())).unwrap();
+    fs::write(
+        folder.path().join("rules.json"),
+        format!("\u{feff}{}", survey_rules()),
+    )
+    .unwrap();
     fs::write(folder.path().join("in.csv"), content).unwrap();
     (
-        finish(job_processor(folder.path()).args(["check", "in.csv", "--rules", "rules.json"]).args(options))
-            .await,
+        finish(
+            job_processor(folder.path())
+                .args(["check", "in.csv", "--rules", "rules.json"])
+                .args(options),
+        )
+        .await,
         folder,
     )
 }
 
 #[tokio::test]
 async fn failures_are_counted_by_column_and_rule_with_their_first_lines() {
-    let rows =
-        (1..=5_000).map(|n| format!("{n},{},\"a\nb\",07700900123\n", if n % 700 == 0 { "" } else { "Bala" }));
+    let rows = (1..=5_000).map(|n| {
+        format!(
+            "{n},{},\"a\nb\",07700900123\n",
+            if n % 700 == 0 { "" } else { "Bala" }
+        )
+    });
     let file = format!("{HEADER}{}x,Bala,,07700900123", String::from_iter(rows));
     let failures = json!([
         { "column": "ref", "rule": "Numeric", "count": 1, "first_lines": [10_002] },
@@ -41,26 +53,38 @@ async fn failures_are_counted_by_column_and_rule_with_their_first_lines() {
         .exits(1)
         .says("Checked 5,001 rows: 8 rejected.")
         .says("town    Mandatory  7      1400, 2800");
-    check("1:Bala::07700900123", &["--no-header", "--separator", ":"]).await.0.exits(0);
+    check("1:Bala::07700900123", &["--no-header", "--separator", ":"])
+        .await
+        .0
+        .exits(0);
 }
 
 #[tokio::test]
 async fn a_bulk_file_is_checked_without_its_cases() {
     let file = "caseId,fieldToUpdate,newValue\n1-1-1-1-1,town,Bala\nnonsense,town,Bala\n1-1-1-1-1,phone,\n";
     let (report, _) = check(file, &["--type", "bulk_update_sample"]).await;
-    report.exits(1).says("3 rows: 2 rejected").says("Case existence was not checked");
+    report
+        .exits(1)
+        .says("3 rows: 2 rejected")
+        .says("Case existence was not checked");
 }
 
 #[tokio::test]
 async fn the_error_file_is_private_and_runs_no_formula() {
-    let (report, folder) =
-        check(&format!("{HEADER}\n1,Bala,,07700900123\n-2,=A1,\"a,b\",+44 7700\n"), &["--errors", "out.csv"])
-            .await;
+    let (report, folder) = check(
+        &format!("{HEADER}\n1,Bala,,07700900123\n-2,=A1,\"a,b\",+44 7700\n"),
+        &["--errors", "out.csv"],
+    )
+    .await;
     report.exits(1);
     let path = folder.path().join("out.csv");
     let reasons = [
         failure("ref", "-2", "Contains non digit characters"),
-        failure("phone", "+44 7700", r"Value does not match regex expression: 07\d{9}"),
+        failure(
+            "phone",
+            "+44 7700",
+            r"Value does not match regex expression: 07\d{9}",
+        ),
     ];
     let expected = format!(
         "\u{feff}ref,town,notes,phone,Error row,Error line,Error reasons\n-2,'=A1,\"a,b\",'+44 7700,2,4,\"{}\"\n",
@@ -72,21 +96,29 @@ async fn the_error_file_is_private_and_runs_no_formula() {
 
 #[tokio::test]
 async fn an_unusable_file_exits_2_and_leaves_no_error_file_and_no_raw_control_character() {
-    let (report, folder) = check(&format!("{HEADER}x,,,\n1,Bala\n"), &["--errors", "out.csv"]).await;
+    let (report, folder) =
+        check(&format!("{HEADER}x,,,\n1,Bala\n"), &["--errors", "out.csv"]).await;
     report.exits(2).says("in.csv: line 3: the row has 2 cells");
     assert_eq!(folder.path().read_dir().unwrap().count(), 2);
 
-    check(HEADER, &["--errors", "./in.csv"]).await.0.exits(2).says("would overwrite");
+    check(HEADER, &["--errors", "./in.csv"])
+        .await
+        .0
+        .exits(2)
+        .says("would overwrite");
     let (report, _) = check("ref,town,notes,\x1b[2J\u{9b}phone\n", &[]).await;
-    report.exits(2).says(r"unknown column '\u001b[2J\u009bphone'");
+    report
+        .exits(2)
+        .says(r"unknown column '\u001b[2J\u009bphone'");
 }
 
 #[tokio::test]
 async fn unusable_rules_exit_2() {
     let (_, folder) = check(HEADER, &[]).await;
-    for (rules, message) in
-        [("[{", "rules.json: not valid JSON"), ("{}", "Survey rules unusable: they are not a list")]
-    {
+    for (rules, message) in [
+        ("[{", "rules.json: not valid JSON"),
+        ("{}", "Survey rules unusable: they are not a list"),
+    ] {
         fs::write(folder.path().join("rules.json"), rules).unwrap();
         finish(job_processor(folder.path()).args(["check", "in.csv", "--rules", "rules.json"]))
             .await
@@ -107,15 +139,27 @@ async fn completions_know_the_commands() {
 async fn skipped_titles_are_named_and_an_erasure_needs_a_readable_flag() {
     let file = "Erasures\n\ncaseId,fieldToUpdate,newValue\n1-1-1-1-1,phone,\n";
     let (report, folder) = check(file, &["--type", "BULK_UPDATE_SAMPLE_SENSITIVE"]).await;
-    report.exits(0).says("Skipped as titles above the header: lines [1].");
+    report
+        .exits(0)
+        .says("Skipped as titles above the header: lines [1].");
 
     fs::write(
         folder.path().join("rules.json"),
         json!([with(column("phone", &[]), "sensitive", "yes")]).to_string(),
     )
     .unwrap();
-    let args = ["check", "in.csv", "--rules", "rules.json", "--type", "BULK_UPDATE_SAMPLE_SENSITIVE"];
-    finish(job_processor(folder.path()).args(args)).await.exits(1).says("UsableRules");
+    let args = [
+        "check",
+        "in.csv",
+        "--rules",
+        "rules.json",
+        "--type",
+        "BULK_UPDATE_SAMPLE_SENSITIVE",
+    ];
+    finish(job_processor(folder.path()).args(args))
+        .await
+        .exits(1)
+        .says("UsableRules");
 }
 
 #[tokio::test]
@@ -128,7 +172,11 @@ async fn an_interrupt_ends_the_wait_for_a_silent_pipe() {
         let mut running =
             Running::start(job_processor(folder.path()).args(["check", "pipe", "--rules", rules]));
         // This returns once the command has opened the other end.
-        let _writer = tokio::fs::File::options().write(true).open(&pipe).await.unwrap();
+        let _writer = tokio::fs::File::options()
+            .write(true)
+            .open(&pipe)
+            .await
+            .unwrap();
         running.signal(Signal::SIGINT);
         assert_eq!(running.exit_code().await, Some(2));
     }

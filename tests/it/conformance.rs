@@ -7,12 +7,18 @@ use serde_json::{Value, json};
 use crate::support::{column, sorted};
 
 fn vectors(lines: &str) -> impl Iterator<Item = Value> {
-    lines.lines().map(|line| serde_json::from_str(line).unwrap())
+    lines
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
 }
 
 fn load(definition: Value) -> Result<Vec<Rule>, UnusableRules> {
     let survey = SurveyRules(definition);
-    let rules: Result<Vec<_>, _> = survey.columns()?.iter().map(|column| column.rules()).collect();
+    let rules: Result<Vec<_>, _> = survey
+        .columns()?
+        .iter()
+        .map(|column| column.rules())
+        .collect();
     Ok(rules?.into_iter().flatten().collect())
 }
 
@@ -35,10 +41,24 @@ fn every_verdict_is_javas_and_only_exotic_syntax_is_refused() {
             continue;
         };
         let message = rule.check(vector["value"].as_str()).err();
-        assert_eq!(message.as_deref().map(comparable), vector["error"].as_str().map(comparable), "{vector}");
+        assert_eq!(
+            message.as_deref().map(comparable),
+            vector["error"].as_str().map(comparable),
+            "{vector}"
+        );
     }
     refused.dedup();
-    assert_eq!(refused, [r"(?iu)straße", r"\X", r"\N{POUND SIGN}\d", "[a-c&&]", r"\w+(?<=a\d+)", r"a|(b)\2"]);
+    assert_eq!(
+        refused,
+        [
+            r"(?iu)straße",
+            r"\X",
+            r"\N{POUND SIGN}\d",
+            "[a-c&&]",
+            r"\w+(?<=a\d+)",
+            r"a|(b)\2"
+        ]
+    );
 }
 
 #[test]
@@ -52,11 +72,17 @@ fn expressions_that_java_refuses_are_refused() {
 fn definitions_load_as_in_java_unless_they_could_never_work() {
     for vector in vectors(include_str!("../conformance/rule-definitions.jsonl")) {
         let why = vector["why"].as_str().unwrap();
-        let works = vector["loads"] == true && !why.contains("throws") && why != "missing columnName is null";
+        let works = vector["loads"] == true
+            && !why.contains("throws")
+            && why != "missing columnName is null";
         let loaded = load(vector["definition"].clone());
         assert_eq!(loaded.is_ok(), works, "{why}");
         if let Ok(ours) = loaded {
-            assert_eq!(behaviour(&ours), behaviour(&load(vector["loadedAs"].clone()).unwrap()), "{why}");
+            assert_eq!(
+                behaviour(&ours),
+                behaviour(&load(vector["loadedAs"].clone()).unwrap()),
+                "{why}"
+            );
         }
     }
 }
@@ -72,24 +98,40 @@ fn behaviour(rules: &[Rule]) -> Vec<Option<String>> {
 #[test]
 fn no_rule_passes_a_null() {
     for vector in vectors(include_str!("../conformance/null-values.jsonl")) {
-        let expected = vector["error"].as_str().unwrap_or("Column is missing from the row");
+        let expected = vector["error"]
+            .as_str()
+            .unwrap_or("Column is missing from the row");
         assert_eq!(rule_of(&vector).unwrap().check(None).unwrap_err(), expected);
     }
 }
 
 #[test]
 fn whitespace_digits_and_zones_are_the_jdks() {
-    let tables: Value = serde_json::from_str(include_str!("../conformance/jdk-tables.json")).unwrap();
-    let list = |name: &str| tables[name].as_array().unwrap().iter().map(|item| item.as_str().unwrap());
+    let tables: Value =
+        serde_json::from_str(include_str!("../conformance/jdk-tables.json")).unwrap();
+    let list = |name: &str| {
+        tables[name]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|item| item.as_str().unwrap())
+    };
     let codes = |name| list(name).map(|hex| u32::from_str_radix(hex, 16).unwrap());
-    let those =
-        |test: fn(char) -> bool| Vec::from_iter(('\0'..='\u{ffff}').filter(|&c| test(c)).map(u32::from));
+    let those = |test: fn(char) -> bool| {
+        Vec::from_iter(('\0'..='\u{ffff}').filter(|&c| test(c)).map(u32::from))
+    };
 
-    assert_eq!(those(|c| !java::has_text(&c.to_string())), sorted(codes("whitespace")));
+    assert_eq!(
+        those(|c| !java::has_text(&c.to_string())),
+        sorted(codes("whitespace"))
+    );
     let digits = codes("uuidDigitZeros")
         .flat_map(|zero| zero..zero + 10)
         .chain(codes("uuidLetterAs").flat_map(|a| a..a + 6));
-    assert_eq!(those(|c| java::parse_uuid(&format!("{c}-1-1-1-1")).is_some()), sorted(digits));
+    assert_eq!(
+        those(|c| java::parse_uuid(&format!("{c}-1-1-1-1")).is_some()),
+        sorted(digits)
+    );
     let unparsed: Vec<_> = list("zoneIds")
         .filter(|zone| !java::is_zoned_date_time(&format!("2024-01-01T00:00Z[{zone}]")))
         .collect();
@@ -107,9 +149,18 @@ fn corners_of_the_regex_dialect_match_or_are_refused() {
         (r"\R{2}", "\r\n", false),
         (r"\b+a(?=b)*", "a", true),
     ] {
-        assert_eq!(Pattern::compile(expression).unwrap().matches(value), Ok(matches), "{expression}");
+        assert_eq!(
+            Pattern::compile(expression).unwrap().matches(value),
+            Ok(matches),
+            "{expression}"
+        );
     }
-    for expression in [r"(?<=(?:a?){2})b", r"(?:^|a){2}", r"(?:\Ra?){2}", r"((aa))*\2a"] {
+    for expression in [
+        r"(?<=(?:a?){2})b",
+        r"(?:^|a){2}",
+        r"(?:\Ra?){2}",
+        r"((aa))*\2a",
+    ] {
         assert!(Pattern::compile(expression).is_err(), "{expression}");
     }
 }

@@ -24,7 +24,14 @@ fn authority(name: &str) -> CertifiedIssuer<'static, KeyPair> {
 
 fn issue(authority: &CertifiedIssuer<KeyPair>, name: &str) -> (String, KeyPair) {
     let key = KeyPair::generate().unwrap();
-    (CertificateParams::new([name.into()]).unwrap().signed_by(&key, authority).unwrap().pem(), key)
+    (
+        CertificateParams::new([name.into()])
+            .unwrap()
+            .signed_by(&key, authority)
+            .unwrap()
+            .pem(),
+        key,
+    )
 }
 
 /// The server's certificate names `localhost`, and the app role must show a certificate of its own.
@@ -58,32 +65,76 @@ async fn world_with_tls() -> World {
 async fn each_sslmode_checks_what_it_promises() {
     let world = world_with_tls().await;
     let url = |host: &str, parameters: &str| {
-        format!("jdbc:postgresql://{host}:{}/{}?{parameters}", world.port(), world.name)
+        format!(
+            "jdbc:postgresql://{host}:{}/{}?{parameters}",
+            world.port(),
+            world.name
+        )
     };
-    let (pem, der) = ("sslcert=ours.crt&sslkey=ours.key", "sslcert=ours.crt&sslkey=ours.pk8");
+    let (pem, der) = (
+        "sslcert=ours.crt&sslkey=ours.key",
+        "sslcert=ours.crt&sslkey=ours.pk8",
+    );
     let (trusted, untrusted) = ("sslrootcert=ours-root.crt", "sslrootcert=theirs-root.crt");
     for (host, parameters, refusal) in [
         ("127.0.0.1", pem.into(), None),
         ("127.0.0.1", format!("sslmode=require&{der}"), None),
-        ("127.0.0.1", format!("sslmode=verify-ca&{trusted}&{pem}"), None),
-        ("localhost", format!("sslmode=verify-full&{trusted}&{der}"), None),
-        ("127.0.0.1", format!("sslmode=verify-full&{trusted}&{der}"), Some("not valid for name")),
-        ("localhost", format!("sslmode=verify-ca&{untrusted}&{der}"), Some("UnknownIssuer")),
-        ("localhost", format!("sslmode=verify-full&{untrusted}&{der}"), Some("UnknownIssuer")),
-        ("localhost", format!("sslmode=require&{untrusted}&{der}"), Some("UnknownIssuer")),
-        ("localhost", format!("sslmode=verify-ca&{trusted}"), Some("requires a valid client certificate")),
-        ("localhost", "sslmode=require&sslcert=theirs.crt&sslkey=theirs.pk8".into(), Some("UnknownCA")),
+        (
+            "127.0.0.1",
+            format!("sslmode=verify-ca&{trusted}&{pem}"),
+            None,
+        ),
+        (
+            "localhost",
+            format!("sslmode=verify-full&{trusted}&{der}"),
+            None,
+        ),
+        (
+            "127.0.0.1",
+            format!("sslmode=verify-full&{trusted}&{der}"),
+            Some("not valid for name"),
+        ),
+        (
+            "localhost",
+            format!("sslmode=verify-ca&{untrusted}&{der}"),
+            Some("UnknownIssuer"),
+        ),
+        (
+            "localhost",
+            format!("sslmode=verify-full&{untrusted}&{der}"),
+            Some("UnknownIssuer"),
+        ),
+        (
+            "localhost",
+            format!("sslmode=require&{untrusted}&{der}"),
+            Some("UnknownIssuer"),
+        ),
+        (
+            "localhost",
+            format!("sslmode=verify-ca&{trusted}"),
+            Some("requires a valid client certificate"),
+        ),
+        (
+            "localhost",
+            "sslmode=require&sslcert=theirs.crt&sslkey=theirs.pk8".into(),
+            Some("UnknownCA"),
+        ),
         (
             "localhost",
             "sslmode=require&sslcert=ours.crt&sslkey=ours.crt".into(),
             Some("sslkey ours.crt: not an unencrypted"),
         ),
-        ("localhost", "sslmode=disable".into(), Some("no pg_hba.conf entry")),
+        (
+            "localhost",
+            "sslmode=disable".into(),
+            Some("no pg_hba.conf entry"),
+        ),
     ] {
         // The machine's own authorities include the right one, and must count for nothing.
         let mut list = world.command(&["jobs", "list"]);
         let listed = finish(
-            list.env("SPRING_DATASOURCE_URL", url(host, &parameters)).env("SSL_CERT_FILE", "ours-root.crt"),
+            list.env("SPRING_DATASOURCE_URL", url(host, &parameters))
+                .env("SSL_CERT_FILE", "ours-root.crt"),
         )
         .await;
         match refusal {
@@ -97,7 +148,10 @@ async fn each_sslmode_checks_what_it_promises() {
     let _daemon = world.daemon_with(&[
         (
             "SPRING_DATASOURCE_URL",
-            &url("127.0.0.1", &format!("sslmode=verify-ca&{trusted}&{der}&readOnly=true")),
+            &url(
+                "127.0.0.1",
+                &format!("sslmode=verify-ca&{trusted}&{der}&readOnly=true"),
+            ),
         ),
         ("SPRING_DATASOURCE_PASSWORD", "wrong"),
         ("JOB_PROCESSOR_DATABASE_PASSWORD_FILE", "password"),
@@ -109,15 +163,17 @@ async fn each_sslmode_checks_what_it_promises() {
 async fn only_prefer_falls_back_to_plain_text() {
     let world = World::new().await;
     let list = async |mode| {
-        finish(
-            world
-                .command(&["jobs", "list"])
-                .env("SPRING_DATASOURCE_URL", world.url(world.port()).replace("disable", mode)),
-        )
+        finish(world.command(&["jobs", "list"]).env(
+            "SPRING_DATASOURCE_URL",
+            world.url(world.port()).replace("disable", mode),
+        ))
         .await
     };
     list("prefer").await.exits(0);
-    list("require").await.exits(2).says("the server does not offer TLS");
+    list("require")
+        .await
+        .exits(2)
+        .says("the server does not offer TLS");
 }
 
 /// Serves the routes on loopback for the rest of the test, and returns the address.
@@ -144,7 +200,10 @@ pub async fn use_credentials(
     command
         .env_remove("SPRING_CLOUD_GCP_PUBSUB_EMULATOR_HOST")
         .env("JOB_PROCESSOR_PUBSUB_ENDPOINT", endpoint);
-    command.env("GOOGLE_APPLICATION_CREDENTIALS", world.write("credentials.json", credentials.to_string()));
+    command.env(
+        "GOOGLE_APPLICATION_CREDENTIALS",
+        world.write("credentials.json", credentials.to_string()),
+    );
 }
 
 #[tokio::test]
@@ -154,11 +213,20 @@ async fn default_credentials_are_used_and_a_token_that_expires_mid_job_is_renewe
     world.broker.script(move |call| {
         current.store(if call.accepted < 500 { 1 } else { 2 }, SeqCst);
         let valid = call.authorization == Some(format!("Bearer token-{}", current.load(SeqCst)));
-        if valid { Reaction::Accept } else { Reaction::Fail(Code::Unauthenticated) }
+        if valid {
+            Reaction::Accept
+        } else {
+            Reaction::Fail(Code::Unauthenticated)
+        }
     });
     let ((job, ids), mut command) = (world.publishing_sample(1_000).await, world.command(&[]));
-    use_credentials(&world, &mut command, &format!("http://127.0.0.1:{}", world.broker.port), generation)
-        .await;
+    use_credentials(
+        &world,
+        &mut command,
+        &format!("http://127.0.0.1:{}", world.broker.port),
+        generation,
+    )
+    .await;
     let daemon = Running::start(command.envs([SMALL_CHUNKS]));
 
     assert_nothing_lost(&world, job, &ids).await;
@@ -169,14 +237,24 @@ async fn default_credentials_are_used_and_a_token_that_expires_mid_job_is_renewe
 async fn an_emulator_gets_no_credentials_and_unreadable_ones_stop_start_up() {
     let world = World::new().await;
     world.broker.script(|call| {
-        if call.authorization.is_none() { Reaction::Accept } else { Reaction::Fail(Code::Internal) }
+        if call.authorization.is_none() {
+            Reaction::Accept
+        } else {
+            Reaction::Fail(Code::Internal)
+        }
     });
     let unreadable = ("GOOGLE_APPLICATION_CREDENTIALS", "absent.json");
-    let ((job, ids), _daemon) = (world.publishing_sample(1).await, world.daemon_with(&[unreadable]));
+    let ((job, ids), _daemon) = (
+        world.publishing_sample(1).await,
+        world.daemon_with(&[unreadable]),
+    );
     assert_nothing_lost(&world, job, &ids).await;
 
     let mut command = world.command(&[]);
-    command.envs([unreadable, ("JOB_PROCESSOR_PUBSUB_ENDPOINT", "http://127.0.0.1:9")]);
+    command.envs([
+        unreadable,
+        ("JOB_PROCESSOR_PUBSUB_ENDPOINT", "http://127.0.0.1:9"),
+    ]);
     finish(command.env_remove("SPRING_CLOUD_GCP_PUBSUB_EMULATOR_HOST"))
         .await
         .exits(2)

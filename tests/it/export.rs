@@ -23,7 +23,11 @@ const EVERYTHING: &str = "--include-personal-data";
 
 /// Returns the manifest.
 async fn export(world: &World, options: &[&str]) -> Value {
-    world.run(&[&["export", "--to", "out", "--json"], options].concat()).await.exits(0).json()
+    world
+        .run(&[&["export", "--to", "out", "--json"], options].concat())
+        .await
+        .exits(0)
+        .json()
 }
 
 fn rows_of(lines: &str) -> Vec<Value> {
@@ -37,12 +41,16 @@ fn exported(world: &World, run: u32, table: &str) -> Vec<Value> {
 }
 
 async fn stored(world: &World, table: &str) -> Vec<Value> {
-    world.tool.select(format!("select * from {table} order by id")).await
+    world
+        .tool
+        .select(format!("select * from {table} order by id"))
+        .await
 }
 
 /// About 20 MB in `job_row`.
 async fn fill(world: &World) {
-    let rows = Vec::from_iter((1..=12_000).map(|n| with(sample_row(n), "notes", "n".repeat(1_500))));
+    let rows =
+        Vec::from_iter((1..=12_000).map(|n| with(sample_row(n), "notes", "n".repeat(1_500))));
     world.tool.upload(world.exercise, "SAMPLE", &rows).await;
 }
 
@@ -56,16 +64,36 @@ async fn every_table_is_exported_row_for_row_and_the_manifest_agrees() {
         with(sample_row(3), "notes", "n".repeat(30_000_000)),
     ];
     let job = world.tool.upload(world.exercise, "SAMPLE", &rows).await;
-    world.tool.set(job, &format!("file_name = '{awkward}', error_row_count = -7")).await;
+    world
+        .tool
+        .set(
+            job,
+            &format!("file_name = '{awkward}', error_row_count = -7"),
+        )
+        .await;
     world.tool.sql(r#"alter table job add "odd ""name" json default e'{\n"a": 1}', add tags varchar(9)[] default '{a}'"#).await;
-    world.tool.sql(r"update job_row set original_row_data = '\x00a0ff'").await;
+    world
+        .tool
+        .sql(r"update job_row set original_row_data = '\x00a0ff'")
+        .await;
     fill(&world).await;
 
     let manifest = export(&world, &[EVERYTHING, "--workers", "3"]).await;
-    assert_eq!(manifest, world.read("out/000001/manifest.json").parse::<Value>().unwrap());
+    assert_eq!(
+        manifest,
+        world
+            .read("out/000001/manifest.json")
+            .parse::<Value>()
+            .unwrap()
+    );
     for (table, entry) in TABLES.iter().zip(manifest["tables"].as_array().unwrap()) {
-        let (rows, file) =
-            (stored(&world, table).await, world.folder.path().join(format!("out/000001/{table}.jsonl")));
+        let (rows, file) = (
+            stored(&world, table).await,
+            world
+                .folder
+                .path()
+                .join(format!("out/000001/{table}.jsonl")),
+        );
         assert!(exported(&world, 1, table) == rows, "{table}");
         assert_eq!(
             json!([entry["name"], entry["rows"], entry["bytes"]]),
@@ -79,26 +107,50 @@ async fn every_table_is_exported_row_for_row_and_the_manifest_agrees() {
 #[tokio::test]
 async fn personal_and_unknown_columns_are_left_out_and_named() {
     let world = World::new().await;
-    world.tool.upload(world.exercise, "SAMPLE", &[with(sample_row(1), "notes", "SECRET")]).await;
+    world
+        .tool
+        .upload(
+            world.exercise,
+            "SAMPLE",
+            &[with(sample_row(1), "notes", "SECRET")],
+        )
+        .await;
     world.tool.cases(world.exercise, 1).await;
     world
         .tool
         .sql(r#"alter table cases add nickname text default 'SECRET'; update cases set sample = '"SECRET"'"#)
         .await;
-    world.tool.sql("update job set fatal_error_description = 'SECRET'").await;
+    world
+        .tool
+        .sql("update job set fatal_error_description = 'SECRET'")
+        .await;
 
     let manifest = export(&world, &[]).await;
     let omitted = json!([
         ["fatal_error_description"],
-        ["original_row_data", "row_data", "validation_error_descriptions"],
+        [
+            "original_row_data",
+            "row_data",
+            "validation_error_descriptions"
+        ],
         ["sample", "sample_sensitive", "nickname"],
         [],
         [],
     ]);
-    assert_eq!(json!([0, 1, 2, 3, 4].map(|table| &manifest["tables"][table]["omitted_columns"])), omitted);
-    assert!(TABLES.iter().all(|table| !world.read(&format!("out/000001/{table}.jsonl")).contains("SECRET")));
+    assert_eq!(
+        json!([0, 1, 2, 3, 4].map(|table| &manifest["tables"][table]["omitted_columns"])),
+        omitted
+    );
+    assert!(TABLES.iter().all(|table| {
+        !world
+            .read(&format!("out/000001/{table}.jsonl"))
+            .contains("SECRET")
+    }));
     let columns = "select id, job_row_status, original_row_line_number, job_id from job_row";
-    assert_eq!(exported(&world, 1, "job_row"), world.tool.select(columns).await);
+    assert_eq!(
+        exported(&world, 1, "job_row"),
+        world.tool.select(columns).await
+    );
 }
 
 #[tokio::test]
@@ -109,7 +161,9 @@ async fn the_tables_agree_with_each_other_while_the_daemon_works() {
     until("publishing", async || world.broker.counts().accepted > 50).await;
     for run in 1..=3 {
         export(&world, &[]).await;
-        let published = exported(&world, run, "job")[0]["processing_row_number"].as_u64().unwrap() as usize;
+        let published = exported(&world, run, "job")[0]["processing_row_number"]
+            .as_u64()
+            .unwrap() as usize;
         assert_eq!(published + exported(&world, run, "job_row").len(), 30_000);
     }
 }
@@ -121,17 +175,27 @@ async fn an_incremental_export_has_the_changes_and_misses_no_late_commit() {
     let touch = |case| sqlx::query("update cases set invalid = true where id = $1").bind(case);
     let mut late = world.tool.0.begin().await.unwrap();
     touch(cases[0]).execute(&mut *late).await.unwrap();
-    sqlx::query("savepoint inner_one").execute(&mut *late).await.unwrap();
+    sqlx::query("savepoint inner_one")
+        .execute(&mut *late)
+        .await
+        .unwrap();
     touch(cases[1]).execute(&mut *late).await.unwrap();
     // A later transaction that ends first, so that the late one is below the snapshot's upper bound.
     world.tool.sql("update survey set name = 'Renamed'").await;
 
     let changes = async |options: &[&str]| {
-        let manifest = export(&world, &[&["--incremental", "--table", "cases"], options].concat()).await;
+        let manifest = export(
+            &world,
+            &[&["--incremental", "--table", "cases"], options].concat(),
+        )
+        .await;
         let rows = exported(&world, manifest["run"].as_u64().unwrap() as u32, "cases");
         (
             manifest["tables"][0]["since_run"].as_u64(),
-            Vec::from_iter(rows.iter().map(|row| row["id"].as_str().unwrap().parse().unwrap())),
+            Vec::from_iter(
+                rows.iter()
+                    .map(|row| row["id"].as_str().unwrap().parse().unwrap()),
+            ),
         )
     };
     assert_eq!(changes(&[]).await, (None, sorted(cases.clone())));
@@ -150,9 +214,17 @@ async fn a_last_run_that_cannot_be_compared_with_gives_a_whole_export() {
     let mut manifest = export(&world, &["--table", "survey"]).await;
     for (pointer, value, reason) in [
         ("/snapshot/history", json!("1/1/1"), "another cluster"),
-        ("/tables/0/oid", json!(1), "another cluster, timeline, database or table"),
+        (
+            "/tables/0/oid",
+            json!(1),
+            "another cluster, timeline, database or table",
+        ),
         ("/snapshot/xmin", json!(-(1i64 << 31)), "wrapped around"),
-        ("/snapshot/xmax", json!(1i64 << 40), "older than the last run"),
+        (
+            "/snapshot/xmax",
+            json!(1i64 << 40),
+            "older than the last run",
+        ),
     ] {
         *manifest.pointer_mut(pointer).unwrap() = value;
         world.write(
@@ -161,7 +233,10 @@ async fn a_last_run_that_cannot_be_compared_with_gives_a_whole_export() {
         );
         manifest = export(&world, &["--table", "survey", "--incremental"]).await;
         let table = &manifest["tables"][0];
-        assert!(table["rows"] == 1 && table["whole_because"].as_str().unwrap().contains(reason), "{table}");
+        assert!(
+            table["rows"] == 1 && table["whole_because"].as_str().unwrap().contains(reason),
+            "{table}"
+        );
     }
 }
 
@@ -172,15 +247,25 @@ async fn a_run_that_was_killed_is_ignored() {
     fill(&world).await;
     // Holds the export up between its claim on a folder and its manifest.
     let mut gate = world.tool.0.begin().await.unwrap();
-    sqlx::query("lock table survey").execute(&mut *gate).await.unwrap();
+    sqlx::query("lock table survey")
+        .execute(&mut *gate)
+        .await
+        .unwrap();
     let doomed = Running::start(&mut world.command(&["export", "--to", "out"]));
-    until("its folder", async || world.folder.path().join("out/000002/_started").exists()).await;
+    until("its folder", async || {
+        world.folder.path().join("out/000002/_started").exists()
+    })
+    .await;
     doomed.kill().await;
     gate.commit().await.unwrap();
 
     let manifest = export(&world, &["--incremental"]).await;
     assert_eq!(
-        json!([manifest["run"], manifest["tables"][1]["since_run"], manifest["tables"][1]["rows"]]),
+        json!([
+            manifest["run"],
+            manifest["tables"][1]["since_run"],
+            manifest["tables"][1]["rows"]
+        ]),
         json!([3, 1, 12_000])
     );
 }
@@ -194,9 +279,17 @@ async fn to_s3(
     let (port, parts, on_part) = (s3.port, Arc::new(AtomicUsize::new(0)), Arc::new(on_part));
     let relay = move |request: Request| async move {
         let (head, body) = request.into_parts();
-        let body = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
-        let is_part = head.uri.query().is_some_and(|query| query.contains("partNumber"));
-        if let Some(status) = is_part.then(|| on_part(parts.fetch_add(1, SeqCst))).flatten() {
+        let body = axum::body::to_bytes(body, usize::MAX)
+            .await
+            .unwrap_or_default();
+        let is_part = head
+            .uri
+            .query()
+            .is_some_and(|query| query.contains("partNumber"));
+        if let Some(status) = is_part
+            .then(|| on_part(parts.fetch_add(1, SeqCst)))
+            .flatten()
+        {
             return status.into_response();
         }
         let request = reqwest::Client::builder()
@@ -204,18 +297,37 @@ async fn to_s3(
             .build()
             .unwrap()
             .request(head.method, format!("http://127.0.0.1:{port}{}", head.uri));
-        let answer = request.headers(head.headers).body(body).send().await.unwrap();
-        (answer.status(), answer.headers().clone(), answer.bytes().await.unwrap()).into_response()
+        let answer = request
+            .headers(head.headers)
+            .body(body)
+            .send()
+            .await
+            .unwrap();
+        (
+            answer.status(),
+            answer.headers().clone(),
+            answer.bytes().await.unwrap(),
+        )
+            .into_response()
     };
-    let mut command =
-        world.command(&["export", "--to", "s3://warehouse/rm/daily", "--incremental", "--json", EVERYTHING]);
+    let mut command = world.command(&[
+        "export",
+        "--to",
+        "s3://warehouse/rm/daily",
+        "--incremental",
+        "--json",
+        EVERYTHING,
+    ]);
     command.envs([
         ("AWS_ACCESS_KEY_ID", S3::KEY),
         ("AWS_SECRET_ACCESS_KEY", S3::SECRET),
         ("AWS_ALLOW_HTTP", "true"),
     ]);
     command
-        .env("AWS_ENDPOINT", mock(axum::Router::new().fallback(relay)).await)
+        .env(
+            "AWS_ENDPOINT",
+            mock(axum::Router::new().fallback(relay)).await,
+        )
         .env("JOB_PROCESSOR_EXPORT_PART_MB", "6");
     command
 }
@@ -226,36 +338,63 @@ async fn s3_gets_parts_of_which_a_failed_one_is_retried_and_a_failed_export_abor
     let world = World::new().await;
     fill(&world).await;
     let unfinished_uploads = || {
-        let objects = s3.data.path().join(".minio.sys/multipart").read_dir().unwrap();
-        objects.flat_map(|object| object.unwrap().path().read_dir()).flatten().count()
+        let objects = s3
+            .data
+            .path()
+            .join(".minio.sys/multipart")
+            .read_dir()
+            .unwrap();
+        objects
+            .flat_map(|object| object.unwrap().path().read_dir())
+            .flatten()
+            .count()
     };
 
-    finish(&mut to_s3(&world, &s3, |part| (part > 0).then_some(StatusCode::FORBIDDEN)).await)
-        .await
-        .exits(2)
-        .says("table job_row");
+    finish(
+        &mut to_s3(&world, &s3, |part| {
+            (part > 0).then_some(StatusCode::FORBIDDEN)
+        })
+        .await,
+    )
+    .await
+    .exits(2)
+    .says("table job_row");
     assert_eq!(unfinished_uploads(), 0);
     for (signal, left) in [(Signal::SIGTERM, 0), (Signal::SIGKILL, 1)] {
-        let mut midway =
-            Running::start(&mut to_s3(&world, &s3, |_| Some(StatusCode::SERVICE_UNAVAILABLE)).await);
+        let mut midway = Running::start(
+            &mut to_s3(&world, &s3, |_| Some(StatusCode::SERVICE_UNAVAILABLE)).await,
+        );
         until("an upload", async || unfinished_uploads() == 1).await;
         midway.signal(signal);
         assert_ne!(midway.exit_code().await, Some(0));
         assert_eq!(unfinished_uploads(), left);
     }
 
-    let manifest =
-        finish(&mut to_s3(&world, &s3, |part| (part == 1).then_some(StatusCode::SERVICE_UNAVAILABLE)).await)
-            .await
-            .exits(0)
-            .json();
-    assert_eq!(json!([manifest["run"], manifest["tables"][1]["since_run"]]), json!([4, null]));
-    let bucket =
-        object_store::aws::AmazonS3Builder::new().with_bucket_name("warehouse").with_allow_http(true);
-    let bucket = bucket.with_endpoint(format!("http://127.0.0.1:{}", s3.port)).with_access_key_id(S3::KEY);
+    let manifest = finish(
+        &mut to_s3(&world, &s3, |part| {
+            (part == 1).then_some(StatusCode::SERVICE_UNAVAILABLE)
+        })
+        .await,
+    )
+    .await
+    .exits(0)
+    .json();
+    assert_eq!(
+        json!([manifest["run"], manifest["tables"][1]["since_run"]]),
+        json!([4, null])
+    );
+    let bucket = object_store::aws::AmazonS3Builder::new()
+        .with_bucket_name("warehouse")
+        .with_allow_http(true);
+    let bucket = bucket
+        .with_endpoint(format!("http://127.0.0.1:{}", s3.port))
+        .with_access_key_id(S3::KEY);
     let bucket = bucket.with_secret_access_key(S3::SECRET).build().unwrap();
     for table in TABLES {
-        let object = bucket.get(&format!("rm/daily/000004/{table}.jsonl").into()).await.unwrap();
+        let object = bucket
+            .get(&format!("rm/daily/000004/{table}.jsonl").into())
+            .await
+            .unwrap();
         // A multipart object's tag ends with its number of parts.
         let parts = object
             .meta
@@ -264,21 +403,44 @@ async fn s3_gets_parts_of_which_a_failed_one_is_retried_and_a_failed_export_abor
             .unwrap()
             .split_once('-')
             .map(|(_, parts)| parts.trim_matches('"').parse().unwrap());
-        assert_eq!(parts.is_some_and(|parts: u32| parts >= 3), table == "job_row");
+        assert_eq!(
+            parts.is_some_and(|parts: u32| parts >= 3),
+            table == "job_row"
+        );
         assert!(
-            rows_of(str::from_utf8(&object.bytes().await.unwrap()).unwrap()) == stored(&world, table).await,
+            rows_of(str::from_utf8(&object.bytes().await.unwrap()).unwrap())
+                == stored(&world, table).await,
             "{table}"
         );
     }
-    let next = finish(&mut to_s3(&world, &s3, |_| None).await).await.exits(0).json();
+    let next = finish(&mut to_s3(&world, &s3, |_| None).await)
+        .await
+        .exits(0)
+        .json();
     assert_eq!(next["tables"][1]["since_run"], 4);
 }
 
 #[tokio::test]
 async fn a_table_that_has_no_blocks_of_its_own_is_refused() {
     let world = World::new().await;
-    world.tool.sql("alter table cases rename to real_cases; create view cases as table real_cases").await;
-    world.tool.sql(format!("grant select on cases to {}", world.name)).await;
-    world.run(&["export", "--to", "out"]).await.exits(2).says("cases is not a plain table");
-    assert!(!world.folder.path().join("out/000001/manifest.json").exists());
+    world
+        .tool
+        .sql("alter table cases rename to real_cases; create view cases as table real_cases")
+        .await;
+    world
+        .tool
+        .sql(format!("grant select on cases to {}", world.name))
+        .await;
+    world
+        .run(&["export", "--to", "out"])
+        .await
+        .exits(2)
+        .says("cases is not a plain table");
+    assert!(
+        !world
+            .folder
+            .path()
+            .join("out/000001/manifest.json")
+            .exists()
+    );
 }

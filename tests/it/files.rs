@@ -9,15 +9,27 @@ use rand::prelude::*;
 
 use crate::properties::soup;
 
-const WITH_HEADER: Dialect = Dialect { separator: None, has_header: true, encoding: None };
+const WITH_HEADER: Dialect = Dialect {
+    separator: None,
+    has_header: true,
+    encoding: None,
+};
 
 /// Each row's line and cells.
-async fn read(bytes: impl AsRef<[u8]>, dialect: Dialect) -> Result<Vec<(u64, Vec<String>)>, String> {
-    let reader =
-        Reader::new(Cursor::new(bytes.as_ref().to_vec()), Columns::new(["id", "Name", "note"]), &dialect);
+async fn read(
+    bytes: impl AsRef<[u8]>,
+    dialect: Dialect,
+) -> Result<Vec<(u64, Vec<String>)>, String> {
+    let reader = Reader::new(
+        Cursor::new(bytes.as_ref().to_vec()),
+        Columns::new(["id", "Name", "note"]),
+        &dialect,
+    );
     let blocks = reader.map_err(|error| error.to_string())?.map(|block| {
         let mut rows = Vec::new();
-        block.for_each(|row| rows.push((row.line, row.cells().map(String::from).collect()))).map(|()| rows)
+        block
+            .for_each(|row| rows.push((row.line, row.cells().map(String::from).collect())))
+            .map(|()| rows)
     });
     blocks.try_concat().await.map_err(|error| error.to_string())
 }
@@ -29,30 +41,79 @@ fn utf16(text: &str) -> Vec<u8> {
 #[tokio::test]
 async fn harmless_differences_change_no_cell() {
     let clean = "id,Name,note\n1,Siân, 5'10\" \n2,Jo,\n";
-    let latin = Dialect { encoding: Some(encoding_rs::WINDOWS_1252), ..WITH_HEADER };
-    let headless = Dialect { has_header: false, ..WITH_HEADER };
+    let latin = Dialect {
+        encoding: Some(encoding_rs::WINDOWS_1252),
+        ..WITH_HEADER
+    };
+    let headless = Dialect {
+        has_header: false,
+        ..WITH_HEADER
+    };
     let variants: Vec<(Vec<u8>, Dialect, [u64; 2])> = vec![
         (clean.into(), WITH_HEADER, [2, 3]),
         (format!("\u{feff}{clean}").into(), WITH_HEADER, [2, 3]),
         (format!("\u{feff}{clean}").into(), latin, [2, 3]),
-        (utf16(&format!("\u{feff}{}", clean.replace(',', "\t").replace('\n', "\r\n"))), WITH_HEADER, [2, 3]),
-        (encoding_rs::WINDOWS_1252.encode(clean).0.into(), latin, [2, 3]),
+        (
+            utf16(&format!(
+                "\u{feff}{}",
+                clean.replace(',', "\t").replace('\n', "\r\n")
+            )),
+            WITH_HEADER,
+            [2, 3],
+        ),
+        (
+            encoding_rs::WINDOWS_1252.encode(clean).0.into(),
+            latin,
+            [2, 3],
+        ),
         (clean.replace('\n', "\r").into(), WITH_HEADER, [2, 3]),
-        (clean.trim_end().replace(',', ";").into(), WITH_HEADER, [2, 3]),
-        (format!("sep=|\n{}", clean.replace(',', "|")).into(), WITH_HEADER, [3, 4]),
-        (clean.replace(',', ":").into(), Dialect { separator: Some(b':'), ..WITH_HEADER }, [2, 3]),
-        (clean.replace('\n', "\n\n,,\n  \n").into(), WITH_HEADER, [5, 9]),
+        (
+            clean.trim_end().replace(',', ";").into(),
+            WITH_HEADER,
+            [2, 3],
+        ),
+        (
+            format!("sep=|\n{}", clean.replace(',', "|")).into(),
+            WITH_HEADER,
+            [3, 4],
+        ),
+        (
+            clean.replace(',', ":").into(),
+            Dialect {
+                separator: Some(b':'),
+                ..WITH_HEADER
+            },
+            [2, 3],
+        ),
+        (
+            clean.replace('\n', "\n\n,,\n  \n").into(),
+            WITH_HEADER,
+            [5, 9],
+        ),
         (clean.replace('\n', ",,\n").into(), WITH_HEADER, [2, 3]),
-        (format!("Wave 1, \"final,,\nid,made today,\n\n{clean}").into(), WITH_HEADER, [5, 6]),
-        (" NOTE ,\"name\",Id\n\" 5'10\"\" \",Siân,1\n\"\",Jo,2".into(), WITH_HEADER, [2, 3]),
+        (
+            format!("Wave 1, \"final,,\nid,made today,\n\n{clean}").into(),
+            WITH_HEADER,
+            [5, 6],
+        ),
+        (
+            " NOTE ,\"name\",Id\n\" 5'10\"\" \",Siân,1\n\"\",Jo,2".into(),
+            WITH_HEADER,
+            [2, 3],
+        ),
         ("1;Siân; 5'10\" \n2;Jo;".into(), headless, [1, 2]),
         (clean.into(), headless, [2, 3]),
     ];
     for (bytes, dialect, lines) in variants {
-        let expected = lines
-            .into_iter()
-            .zip([["1", "Siân", " 5'10\" "], ["2", "Jo", ""]].map(|row| row.map(String::from).to_vec()));
-        assert_eq!(read(&bytes, dialect).await, Ok(expected.collect()), "{}", bytes.escape_ascii());
+        let expected = lines.into_iter().zip(
+            [["1", "Siân", " 5'10\" "], ["2", "Jo", ""]].map(|row| row.map(String::from).to_vec()),
+        );
+        assert_eq!(
+            read(&bytes, dialect).await,
+            Ok(expected.collect()),
+            "{}",
+            bytes.escape_ascii()
+        );
     }
 }
 
@@ -61,27 +122,75 @@ async fn an_unusable_file_gets_its_line_and_cause() {
     let after_header = |rest: &[u8]| [b"id,Name,note\r\n1,\"two\r\nlines\",\r\n", rest].concat();
     for (bytes, message) in [
         (b"".to_vec(), "the file is empty"),
-        (b"id,Name\n".into(), "line 1: the header does not fit: missing column 'note'"),
-        (b"\nid,Name,note,age\n".into(), "line 2: the header does not fit: unknown column 'age'"),
-        (b"id,Name,note,ID\n".into(), "line 1: the header does not fit: repeated column 'id'"),
-        (b"1,Jo,x\n".into(), "line 1: no header with the columns 'id', 'Name', 'note' was found"),
-        (b"1,Jo,x\nid,Name,note\n".into(), "line 1: this looks like a data row, but the header is below it"),
-        (b"id,Name,note,\n1,Jo,x,y\n".into(), "line 2: cell 4 has a value, but its column has no name"),
-        (after_header(b"2,Jo\n"), "line 4: the row has 2 cells, not 3"),
-        (after_header(b"2,Jo,a,\n3,\"Al"), "line 4: the row has 4 cells, not 3"),
-        (after_header(b"2,\"Jo,x\n3,Al,y\n"), "line 4: a quote is unclosed"),
-        (after_header(b"2,\"Jo,x\n3,\"Al\",y\n"), "line 4: a quote is unclosed, or text follows its end"),
+        (
+            b"id,Name\n".into(),
+            "line 1: the header does not fit: missing column 'note'",
+        ),
+        (
+            b"\nid,Name,note,age\n".into(),
+            "line 2: the header does not fit: unknown column 'age'",
+        ),
+        (
+            b"id,Name,note,ID\n".into(),
+            "line 1: the header does not fit: repeated column 'id'",
+        ),
+        (
+            b"1,Jo,x\n".into(),
+            "line 1: no header with the columns 'id', 'Name', 'note' was found",
+        ),
+        (
+            b"1,Jo,x\nid,Name,note\n".into(),
+            "line 1: this looks like a data row, but the header is below it",
+        ),
+        (
+            b"id,Name,note,\n1,Jo,x,y\n".into(),
+            "line 2: cell 4 has a value, but its column has no name",
+        ),
+        (
+            after_header(b"2,Jo\n"),
+            "line 4: the row has 2 cells, not 3",
+        ),
+        (
+            after_header(b"2,Jo,a,\n3,\"Al"),
+            "line 4: the row has 4 cells, not 3",
+        ),
+        (
+            after_header(b"2,\"Jo,x\n3,Al,y\n"),
+            "line 4: a quote is unclosed",
+        ),
+        (
+            after_header(b"2,\"Jo,x\n3,\"Al\",y\n"),
+            "line 4: a quote is unclosed, or text follows its end",
+        ),
         (after_header(b"2,\"J\no\0\",x\n"), "line 5: a NUL byte"),
-        (after_header(b"2,Si\xe2n,x\n"), "line 4: bytes that are not UTF-8"),
-        (b"a-b-c-d-e,x,\nid,Name,note\n".into(), "line 1: this looks like a data row"),
-        (b"7,NAME,SECRET\n".into(), "line 1: no header with the columns"),
+        (
+            after_header(b"2,Si\xe2n,x\n"),
+            "line 4: bytes that are not UTF-8",
+        ),
+        (
+            b"a-b-c-d-e,x,\nid,Name,note\n".into(),
+            "line 1: this looks like a data row",
+        ),
+        (
+            b"7,NAME,SECRET\n".into(),
+            "line 1: no header with the columns",
+        ),
         (
             b"id,Name,note,Error row,Error line,Error reasons\n1,Jo,x\n2,Al,7,8,No\n".into(),
             "line 3: the row has 5 cells, not 6",
         ),
-        (after_header(b"note,ID,Name\n"), "line 4: the header is repeated"),
-        (after_header(&vec![b'x'; 10_000_001]), "line 4: the row is longer than the limit"),
-        (utf16("id,Name,note\n"), "line 1: a NUL byte; if the file is UTF-16"),
+        (
+            after_header(b"note,ID,Name\n"),
+            "line 4: the header is repeated",
+        ),
+        (
+            after_header(&vec![b'x'; 10_000_001]),
+            "line 4: the row is longer than the limit",
+        ),
+        (
+            utf16("id,Name,note\n"),
+            "line 1: a NUL byte; if the file is UTF-16",
+        ),
         (
             [utf16("\u{feff}id,Name,note\n1,2,"), vec![0x00, 0xd8]].concat(),
             "line 2: bytes that are not UTF-16LE",
@@ -101,8 +210,10 @@ async fn whatever_a_csv_writer_writes_is_read_back_on_the_right_lines() {
         (b';', csv::Terminator::Any(b'\r')),
         (b'\t', csv::Terminator::Any(b'\n')),
     ] {
-        let mut writer =
-            csv::WriterBuilder::new().delimiter(separator).terminator(ending).from_writer(Vec::new());
+        let mut writer = csv::WriterBuilder::new()
+            .delimiter(separator)
+            .terminator(ending)
+            .from_writer(Vec::new());
         writer.write_record(["id", "Name", "note"]).unwrap();
         let (mut expected, mut line) = (Vec::new(), 2);
         // Enough to cross several reads and blocks.
@@ -110,7 +221,9 @@ async fn whatever_a_csv_writer_writes_is_read_back_on_the_right_lines() {
             let mut cell = || {
                 soup(
                     &mut random,
-                    &["\u{feff}", "word", "é", "\"", ",", ";", "\t", "\r\n", "\n", "\r.", " "],
+                    &[
+                        "\u{feff}", "word", "é", "\"", ",", ";", "\t", "\r\n", "\n", "\r.", " ",
+                    ],
                     8,
                 )
             };
@@ -133,11 +246,20 @@ async fn any_bytes_give_rows_of_the_right_width_or_a_line_number() {
     for _ in 0..1_500 {
         let text = format!(
             "id,Name,note\n{}",
-            soup(&mut random, &["a,b,c\n", "a", ",", "\"", "\"\"", "\n", "\r", "é", "\0", " "], 10)
+            soup(
+                &mut random,
+                &[
+                    "a,b,c\n", "a", ",", "\"", "\"\"", "\n", "\r", "é", "\0", " "
+                ],
+                10
+            )
         );
         match read(&text, WITH_HEADER).await {
             Ok(rows) => {
-                assert!(rows.iter().all(|(_, cells)| cells.len() == 3) && rows.is_sorted(), "{text:?}")
+                assert!(
+                    rows.iter().all(|(_, cells)| cells.len() == 3) && rows.is_sorted(),
+                    "{text:?}"
+                )
             }
             Err(error) => assert!(error.starts_with("line "), "{text:?}: {error}"),
         }

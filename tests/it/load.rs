@@ -43,20 +43,36 @@ fn file(rows: usize) -> String {
 #[tokio::test]
 async fn a_file_is_staged_as_the_support_tool_would_stage_it() {
     let world = World::new().await;
-    let loaded = load(&world, "Phone;ref;notes;town\r\n\r\n007;1;\"a,\"\"b\"\"\\\n\";Môn\r\n;2;;\r\n", &[])
-        .await
-        .exits(0);
+    let loaded = load(
+        &world,
+        "Phone;ref;notes;town\r\n\r\n007;1;\"a,\"\"b\"\"\\\n\";Môn\r\n;2;;\r\n",
+        &[],
+    )
+    .await
+    .exits(0);
     let job = world.tool.job(job_id(&loaded)).await;
-    let fields =
-        ["job_status", "job_type", "file_name", "created_by", "file_row_count", "staging_row_number"];
-    let expected = json!(["VALIDATION_IN_PROGRESS", "SAMPLE", "in.csv (job-processor load)", OPERATOR, 3, 2]);
+    let fields = [
+        "job_status",
+        "job_type",
+        "file_name",
+        "created_by",
+        "file_row_count",
+        "staging_row_number",
+    ];
+    let expected = json!([
+        "VALIDATION_IN_PROGRESS",
+        "SAMPLE",
+        "in.csv (job-processor load)",
+        OPERATOR,
+        3,
+        2
+    ]);
     assert_eq!(json!(fields.map(|field| &job[field])), expected);
 
     let rows = "select original_row_line_number as line, job_row_status as status, row_data,
                     convert_from(original_row_data, 'UTF8') as original from job_row order by 1";
     let cells = json!({ "ref": "1", "town": "Môn", "notes": "a,\"b\"\\\n", "phone": "007" });
-    let first =
-        json!({ "line": 1, "status": "STAGED", "row_data": cells, "original": "1,Môn,a,\"b\"\\\n,007" });
+    let first = json!({ "line": 1, "status": "STAGED", "row_data": cells, "original": "1,Môn,a,\"b\"\\\n,007" });
     let rows = world.tool.select(rows).await;
     assert_eq!((&rows[0], &rows[1]["line"]), (&first, &json!(2)));
 }
@@ -64,7 +80,10 @@ async fn a_file_is_staged_as_the_support_tool_would_stage_it() {
 #[tokio::test]
 async fn the_surveys_separator_and_header_setting_apply() {
     let world = World::new().await;
-    world.tool.sql("update survey set sample_with_header_row = false, sample_separator = ':'").await;
+    world
+        .tool
+        .sql("update survey set sample_with_header_row = false, sample_separator = ':'")
+        .await;
     // The count follows the survey even when the file has a header after all.
     for content in ["1:Bala:a,b,c,d:07700900123\n".into(), file(1)] {
         let job = job_id(&load(&world, &content, &[]).await.exits(0));
@@ -77,12 +96,25 @@ async fn the_same_rows_are_refused_unless_asked_again_or_their_job_came_to_nothi
     let world = World::new().await;
     let first = job_id(&load(&world, &file(3), &[]).await.exits(0));
     // Stored, and compared with by later versions, so it must never change.
-    assert_eq!(world.tool.job(first).await["file_id"], "f0061cdd-dc50-8217-8459-ceb9d580472c");
-    let resaved = format!("\u{feff}{}", file(3).replace(',', ";").replace('\n', "\r\n"));
-    load(&world, &resaved, &[]).await.exits(2).says(&first.to_string()).says("--again");
+    assert_eq!(
+        world.tool.job(first).await["file_id"],
+        "f0061cdd-dc50-8217-8459-ceb9d580472c"
+    );
+    let resaved = format!(
+        "\u{feff}{}",
+        file(3).replace(',', ";").replace('\n', "\r\n")
+    );
+    load(&world, &resaved, &[])
+        .await
+        .exits(2)
+        .says(&first.to_string())
+        .says("--again");
     load(&world, &file(4), &[]).await.exits(0);
     for status in ["CANCELLED", "VALIDATED_TOTAL_FAILURE"] {
-        world.tool.sql(format!("update job set job_status = '{status}'")).await;
+        world
+            .tool
+            .sql(format!("update job set job_status = '{status}'"))
+            .await;
         load(&world, &file(3), &[]).await.exits(0);
     }
     load(&world, &file(3), &["--again"]).await.exits(0);
@@ -95,45 +127,76 @@ async fn of_two_loads_at_once_one_is_refused() {
     world.write("in.csv", file(10));
     // Holds both back until each has passed its first look for a duplicate.
     let mut gate = world.tool.0.begin().await.unwrap();
-    sqlx::query("lock table job_row").execute(&mut *gate).await.unwrap();
+    sqlx::query("lock table job_row")
+        .execute(&mut *gate)
+        .await
+        .unwrap();
     let open = async {
-        let waiting =
-            format!("pg_stat_activity where usename = '{}' and wait_event = 'relation'", world.name);
+        let waiting = format!(
+            "pg_stat_activity where usename = '{}' and wait_event = 'relation'",
+            world.name
+        );
         until("both loads", async || world.tool.count(&waiting).await == 2).await;
         gate.commit().await.unwrap();
     };
     let run = async || finish(&mut command(&world, "in.csv", &[])).await.code;
     let (first, second, ()) = tokio::join!(run(), run(), open);
-    assert_eq!((sorted([first, second]), world.tool.count("job_row").await), (vec![0, 2], 10));
+    assert_eq!(
+        (sorted([first, second]), world.tool.count("job_row").await),
+        (vec![0, 2], 10)
+    );
 }
 
 #[tokio::test]
 async fn a_load_that_fails_or_is_interrupted_leaves_nothing() {
     let world = World::new().await;
-    load(&world, &(file(3_000) + "1,2\n"), &[]).await.exits(2).says("in.csv: line 3002: the row has 2 cells");
-    load(&world, HEADER, &[]).await.exits(2).says("no data rows");
+    load(&world, &(file(3_000) + "1,2\n"), &[])
+        .await
+        .exits(2)
+        .says("in.csv: line 3002: the row has 2 cells");
+    load(&world, HEADER, &[])
+        .await
+        .exits(2)
+        .says("no data rows");
 
     for ending in [Some(Signal::SIGKILL), Some(Signal::SIGINT), None] {
-        let mut child =
-            command(&world, "/dev/stdin", &[]).stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let mut child = command(&world, "/dev/stdin", &[])
+            .stdin(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
         let mut pipe = child.stdin.take().unwrap();
         pipe.write_all(file(40_000).as_bytes()).await.unwrap();
-        let copying = "pg_stat_progress_copy where datname = current_database() and tuples_processed > 0";
-        until("rows to be copied", async || world.tool.count(copying).await > 0).await;
+        let copying =
+            "pg_stat_progress_copy where datname = current_database() and tuples_processed > 0";
+        until("rows to be copied", async || {
+            world.tool.count(copying).await > 0
+        })
+        .await;
         match ending {
-            Some(signal) => {
-                nix::sys::signal::kill(nix::unistd::Pid::from_raw(child.id().unwrap() as i32), signal)
-                    .unwrap()
-            }
+            Some(signal) => nix::sys::signal::kill(
+                nix::unistd::Pid::from_raw(child.id().unwrap() as i32),
+                signal,
+            )
+            .unwrap(),
             None => {
                 pipe.write_all(b"1,\"unclosed").await.unwrap();
                 drop(pipe);
             }
         }
         assert!(!child.wait().await.unwrap().success());
-        until("the copy to end", async || world.tool.count(copying).await == 0).await;
+        until("the copy to end", async || {
+            world.tool.count(copying).await == 0
+        })
+        .await;
     }
-    assert_eq!((world.tool.count("job").await, world.tool.count("job_row").await), (0, 0));
+    assert_eq!(
+        (
+            world.tool.count("job").await,
+            world.tool.count("job_row").await
+        ),
+        (0, 0)
+    );
 }
 
 #[tokio::test]
@@ -141,14 +204,36 @@ async fn process_publishes_only_a_clean_file_unless_errors_are_allowed() {
     let world = World::new().await;
     let (_daemon, flawed) = (world.daemon(), file(2) + "3,,,07700900123\n");
     for (content, options, code, expected) in [
-        (&file(1), &["--wait"][..], 0, summary("VALIDATED_OK", 1, 0, 0)),
+        (
+            &file(1),
+            &["--wait"][..],
+            0,
+            summary("VALIDATED_OK", 1, 0, 0),
+        ),
         (&file(2), &["--process"], 0, summary("PROCESSED", 2, 0, 2)),
-        (&flawed, &["--process"], 1, summary("VALIDATED_WITH_ERRORS", 3, 1, 0)),
-        (&flawed, &["--process", "--allow-errors", "--again"], 1, summary("PROCESSED", 3, 1, 2)),
+        (
+            &flawed,
+            &["--process"],
+            1,
+            summary("VALIDATED_WITH_ERRORS", 3, 1, 0),
+        ),
+        (
+            &flawed,
+            &["--process", "--allow-errors", "--again"],
+            1,
+            summary("PROCESSED", 3, 1, 2),
+        ),
     ] {
         let job = job_id(&load(&world, content, options).await.exits(code));
         assert_eq!(world.tool.summary(job).await, expected);
     }
     let events = world.broker.events("event_new-case");
-    assert_eq!(Vec::from_iter(events.iter().map(|event| &event["header"]["originatingUser"])), [OPERATOR; 4]);
+    assert_eq!(
+        Vec::from_iter(
+            events
+                .iter()
+                .map(|event| &event["header"]["originatingUser"])
+        ),
+        [OPERATOR; 4]
+    );
 }

@@ -11,7 +11,9 @@ use crate::support::world::World;
 
 /// Up to `most` of the pieces, at random.
 pub fn soup(random: &mut StdRng, pieces: &[&str], most: usize) -> String {
-    (0..random.random_range(0..=most)).map(|_| *pieces.choose(random).unwrap()).collect()
+    (0..random.random_range(0..=most))
+        .map(|_| *pieces.choose(random).unwrap())
+        .collect()
 }
 
 #[test]
@@ -24,7 +26,10 @@ fn any_expression_compiles_or_is_refused_and_then_answers() {
         if let Ok(pattern) = Pattern::compile(&expression) {
             compiled += 1;
             let value = soup(&mut random, &["a", "b", "é", "😀", "\n", "9"], 6);
-            assert!(pattern.matches(&value).is_ok(), "{expression:?} on {value:?}");
+            assert!(
+                pattern.matches(&value).is_ok(),
+                "{expression:?} on {value:?}"
+            );
         }
     }
     assert!(compiled > 500);
@@ -58,21 +63,31 @@ fn where_the_dialects_agree_so_does_the_translation() {
         );
         for _ in 0..40 {
             let value = soup(&mut random, &["a", "b", "é", "ü", "Ж", "😀"], 4);
-            assert_eq!(ours.matches(&value), Ok(rusts.is_match(&value)), "{expression:?} on {value:?}");
+            assert_eq!(
+                ours.matches(&value),
+                Ok(rusts.is_match(&value)),
+                "{expression:?} on {value:?}"
+            );
         }
     }
 }
 
 #[test]
 fn hostile_expressions_and_values_meet_a_limit() {
-    for expression in
-        ["(".repeat(5_000), "[".repeat(5_000), "a".repeat(20_001), "((a{1000}){1000}){1000}".into()]
-    {
+    for expression in [
+        "(".repeat(5_000),
+        "[".repeat(5_000),
+        "a".repeat(20_001),
+        "((a{1000}){1000}){1000}".into(),
+    ] {
         assert!(Pattern::compile(&expression).is_err());
     }
     let limit = Err("Value is too long or complex for the regex to check".into());
     let check = |expression, value: String| {
-        Rule::regex(expression, None).unwrap().check(Some(&value)).map_err(String::from)
+        Rule::regex(expression, None)
+            .unwrap()
+            .check(Some(&value))
+            .map_err(String::from)
     };
     assert_eq!(check(r"(a)(?:a|aa)+\1b", "a".repeat(80)), limit);
     assert_eq!(check(r"(?:(?!.*x).)*", "a".repeat(200_000)), limit);
@@ -95,22 +110,43 @@ fn rules_take_any_text_and_agree_with_stricter_parsers() {
             let at = random.random_range(0..chars.len());
             chars.splice(
                 at..at + random.random_range(0..2),
-                noise.choose(&mut random).copied().filter(|_| random.random()),
+                noise
+                    .choose(&mut random)
+                    .copied()
+                    .filter(|_| random.random()),
             );
         }
         let value = String::from_iter(chars);
         let passes = |rule: Rule| rule.check(Some(&value)).is_ok();
 
-        let date = value.parse::<chrono::NaiveDate>().is_ok_and(|date| date.to_string() == value);
-        assert!(passes(Rule::IsoDate) == date || value.starts_with(['+', '-']), "{value}");
+        let date = value
+            .parse::<chrono::NaiveDate>()
+            .is_ok_and(|date| date.to_string() == value);
         assert!(
-            !passes(Rule::IsoDateTime) || value.split(['T', 't']).next().is_some_and(java::is_local_date),
+            passes(Rule::IsoDate) == date || value.starts_with(['+', '-']),
             "{value}"
         );
-        assert!(!passes(Rule::Email { mandatory: true }) || value.matches('@').count() == 1, "{value}");
+        assert!(
+            !passes(Rule::IsoDateTime)
+                || value
+                    .split(['T', 't'])
+                    .next()
+                    .is_some_and(java::is_local_date),
+            "{value}"
+        );
+        assert!(
+            !passes(Rule::Email { mandatory: true }) || value.matches('@').count() == 1,
+            "{value}"
+        );
         assert_eq!(passes(Rule::length(18)), value.encode_utf16().count() <= 18);
         if let Some(id) = java::parse_uuid(&value) {
-            assert_eq!((java::parse_uuid(&id.to_string()), value.matches('-').count()), (Some(id), 4));
+            assert_eq!(
+                (
+                    java::parse_uuid(&id.to_string()),
+                    value.matches('-').count()
+                ),
+                (Some(id), 4)
+            );
         }
     }
 }
@@ -144,12 +180,20 @@ fn a_jdbc_url_parses_or_is_refused_and_never_shows_its_password() {
         let start = *["//db/rm?", "//", "//db", ""].choose(&mut random).unwrap();
         let text = format!("jdbc:postgresql:{start}{}", soup(&mut random, &pieces, 6));
         let outcome = JdbcUrl::parse(&text);
-        let shown = outcome.as_ref().map_or_else(String::clone, JdbcUrl::to_string);
+        let shown = outcome
+            .as_ref()
+            .map_or_else(String::clone, JdbcUrl::to_string);
         // A `?` that should be an `&` makes the password part of the path before it.
-        assert!(!shown.contains("SECRET") || text.contains("sslkey"), "{text}");
+        assert!(
+            !shown.contains("SECRET") || text.contains("sslkey"),
+            "{text}"
+        );
         if let Ok(url) = outcome {
             parsed += 1;
-            assert!(!text.ends_with("&sslmode=verify-ca") || url.tls == TlsMode::VerifyCa, "{text}");
+            assert!(
+                !text.ends_with("&sslmode=verify-ca") || url.tls == TlsMode::VerifyCa,
+                "{text}"
+            );
         }
     }
     assert!(parsed > 2_000);
@@ -158,17 +202,26 @@ fn a_jdbc_url_parses_or_is_refused_and_never_shows_its_password() {
 #[tokio::test]
 async fn cells_survive_the_trip_through_jsonb() {
     let (world, mut random) = (World::new().await, StdRng::seed_from_u64(9));
-    let pieces = ["a", "é", "😀", "\"", "\\", "\n", "\u{1}", ", ", ": ", "}", "{", "null"];
+    let pieces = [
+        "a", "é", "😀", "\"", "\\", "\n", "\u{1}", ", ", ": ", "}", "{", "null",
+    ];
     let mut objects = Vec::new();
     for _ in 0..2_000 {
         let entry = |_| {
             let (key, text) = (soup(&mut random, &pieces, 3), soup(&mut random, &pieces, 5));
             (
                 key,
-                [json!(text), json!(text), json!(null), json!(true), json!(-2.5), json!(7)]
-                    .choose(&mut random)
-                    .unwrap()
-                    .clone(),
+                [
+                    json!(text),
+                    json!(text),
+                    json!(null),
+                    json!(true),
+                    json!(-2.5),
+                    json!(7),
+                ]
+                .choose(&mut random)
+                .unwrap()
+                .clone(),
             )
         };
         objects.push(Value::Object((0..4).map(entry).collect()));
@@ -180,8 +233,14 @@ async fn cells_survive_the_trip_through_jsonb() {
         let columns = Columns::new(object.keys().map(String::as_str));
         let row = columns.read(json).unwrap();
         for (slot, value) in object.values().enumerate() {
-            let text = value.as_str().map_or_else(|| value.to_string(), String::from);
-            assert_eq!(row.get(slot), (!value.is_null()).then_some(&*text), "{json}");
+            let text = value
+                .as_str()
+                .map_or_else(|| value.to_string(), String::from);
+            assert_eq!(
+                row.get(slot),
+                (!value.is_null()).then_some(&*text),
+                "{json}"
+            );
         }
         assert!(columns.read(&json[..json.len() - 1]).is_err(), "{json}");
     }

@@ -12,17 +12,30 @@ const ENOUGH: [(&str, &str); 3] = [
 ];
 
 fn sources(variables: &[(&str, &str)]) -> Sources {
-    let variables = ENOUGH.iter().chain(variables).map(|&(name, value)| (name.into(), value.into()));
+    let variables = ENOUGH
+        .iter()
+        .chain(variables)
+        .map(|&(name, value)| (name.into(), value.into()));
     Sources::defaults().with_variables(variables).unwrap()
 }
 
 #[test]
 fn springs_names_are_read_in_any_spelling_and_values_stay_text() {
-    for name in ["QUEUECONFIG_NEWCASETOPIC", "QUEUECONFIG_NEW_CASE_TOPIC", "queueconfig.new-case-topic"] {
-        let settings =
-            sources(&[(name, "t"), ("SPRING_DATASOURCE_PASSWORD", "007"), ("JOB_PROCESSOR_PORT", "tcp://x")]);
+    for name in [
+        "QUEUECONFIG_NEWCASETOPIC",
+        "QUEUECONFIG_NEW_CASE_TOPIC",
+        "queueconfig.new-case-topic",
+    ] {
+        let settings = sources(&[
+            (name, "t"),
+            ("SPRING_DATASOURCE_PASSWORD", "007"),
+            ("JOB_PROCESSOR_PORT", "tcp://x"),
+        ]);
         let settings = settings.settings().unwrap();
-        assert_eq!(settings.pubsub.topic(JobTypeHelper::get("SAMPLE").unwrap()), "projects/p/topics/t");
+        assert_eq!(
+            settings.pubsub.topic(JobTypeHelper::get("SAMPLE").unwrap()),
+            "projects/p/topics/t"
+        );
         assert_eq!(settings.database.password, "007");
     }
 }
@@ -33,14 +46,27 @@ async fn the_environment_outranks_the_file_which_outranks_the_defaults() {
     std::fs::create_dir(folder.path().join("config")).unwrap();
     let file = "[engine]\nworkers = 7\nbuffer_mb = 9\n[database]\nurl = 'jdbc:postgresql://127.0.0.1:9/rm'";
     std::fs::write(folder.path().join("config/job-processor.toml"), file).unwrap();
-    let doctor =
-        finish(job_processor(folder.path()).arg("doctor").env("JOB_PROCESSOR_ENGINE_WORKERS", "3")).await;
+    let doctor = finish(
+        job_processor(folder.path())
+            .arg("doctor")
+            .env("JOB_PROCESSOR_ENGINE_WORKERS", "3"),
+    )
+    .await;
     let line = |key| {
         Vec::from_iter(
-            doctor.stdout.lines().find(|line| line.starts_with(key)).unwrap().split_whitespace().skip(1),
+            doctor
+                .stdout
+                .lines()
+                .find(|line| line.starts_with(key))
+                .unwrap()
+                .split_whitespace()
+                .skip(1),
         )
     };
-    assert_eq!(line("engine.workers"), ["3", "JOB_PROCESSOR_ENGINE_WORKERS"]);
+    assert_eq!(
+        line("engine.workers"),
+        ["3", "JOB_PROCESSOR_ENGINE_WORKERS"]
+    );
     assert_eq!(line("engine.buffer_mb"), ["9", "config/job-processor.toml"]);
     assert_eq!(line("engine.poll_interval_ms"), ["250", "default"]);
 }
@@ -64,23 +90,51 @@ async fn a_bad_or_missing_setting_stops_start_up_and_is_named() {
             "0",
             "engine.chunk_rows (from JOB_PROCESSOR_ENGINE_CHUNK_ROWS) must be",
         ),
-        ("JOB_PROCESSOR_ENGINE_WORKRES", "2", "JOB_PROCESSOR_ENGINE_WORKRES is not a setting"),
-        ("QUEUECONFIG_REFUSAL_EVENT_TOPIC", "a/b", "topics.bulk_refusal"),
-        ("JOB_PROCESSOR_PUBSUB_ENDPOINT", "http://example.com", "must be an https:// URL"),
-        ("JOB_PROCESSOR_DATABASE_PASSWORD_FILE", "absent", "database.password_file"),
-        ("SPRING_DATASOURCE_URL", "jdbc:postgresql://127.0.0.1:9/rm?sslmode=verify-ca", "needs sslrootcert"),
+        (
+            "JOB_PROCESSOR_ENGINE_WORKRES",
+            "2",
+            "JOB_PROCESSOR_ENGINE_WORKRES is not a setting",
+        ),
+        (
+            "QUEUECONFIG_REFUSAL_EVENT_TOPIC",
+            "a/b",
+            "topics.bulk_refusal",
+        ),
+        (
+            "JOB_PROCESSOR_PUBSUB_ENDPOINT",
+            "http://example.com",
+            "must be an https:// URL",
+        ),
+        (
+            "JOB_PROCESSOR_DATABASE_PASSWORD_FILE",
+            "absent",
+            "database.password_file",
+        ),
+        (
+            "SPRING_DATASOURCE_URL",
+            "jdbc:postgresql://127.0.0.1:9/rm?sslmode=verify-ca",
+            "needs sslrootcert",
+        ),
         ("LOGGING_LEVEL_ROOT", "LOUD", "logging.level"),
     ] {
-        finish(job_processor(folder.path()).envs(ENOUGH).env(name, value)).await.exits(2).says(message);
+        finish(job_processor(folder.path()).envs(ENOUGH).env(name, value))
+            .await
+            .exits(2)
+            .says(message);
     }
     for (content, message) in [
         ("[engine]\nworkres = 2", "engine.workres is not a setting"),
         ("[database]\npassword = \"SECRET", "line 2"),
-        ("password = 'SECRET'", "password is not a plain value under a [section]"),
+        (
+            "password = 'SECRET'",
+            "password is not a plain value under a [section]",
+        ),
     ] {
         std::fs::write(folder.path().join("mine.toml"), content).unwrap();
-        let refused =
-            finish(job_processor(folder.path()).args(["--config", "mine.toml"])).await.exits(2).says(message);
+        let refused = finish(job_processor(folder.path()).args(["--config", "mine.toml"]))
+            .await
+            .exits(2)
+            .says(message);
         assert!(!refused.stderr.contains("SECRET"));
     }
 }
@@ -91,7 +145,10 @@ fn jdbc_urls_are_read_as_the_java_driver_reads_them() {
     for (rest, understood) in [
         ("//db:6432/rm?readOnly=true", "//db:6432/rm?sslmode=prefer"),
         ("rm", "//localhost:5432/rm?sslmode=prefer"),
-        ("//[::1]/my%20db?ssl=true", "//[::1]:5432/my db?sslmode=verify-full"),
+        (
+            "//[::1]/my%20db?ssl=true",
+            "//[::1]:5432/my db?sslmode=verify-full",
+        ),
         (
             "//db/rm?sslmode=require&sslrootcert=/a%20b.crt",
             "//db:5432/rm?sslmode=verify-ca&sslrootcert=/a b.crt",
@@ -101,16 +158,28 @@ fn jdbc_urls_are_read_as_the_java_driver_reads_them() {
             "//localhost:5432/rm?sslmode=prefer&unixSocketPath=/cloudsql/p:r:i",
         ),
     ] {
-        assert_eq!(parse(rest).unwrap().to_string(), format!("jdbc:postgresql:{understood}"));
+        assert_eq!(
+            parse(rest).unwrap().to_string(),
+            format!("jdbc:postgresql:{understood}")
+        );
     }
     assert!(parse("//db/rm?sslMode=VERIFY-FULL").unwrap().tls == TlsMode::VerifyFull);
     for (rest, fault) in [
         ("//a,b/rm", "one host"),
         ("//user:SECRET@db/rm", "must look like"),
         ("//db/rm?sslmode=maybe", "unknown sslmode"),
-        ("//db/rm?sslpassword=SECRET", "sslpassword, which affects security"),
-        ("//db/rm?channelBinding=require", "channelBinding, which affects security"),
-        ("//db/rm?sslfactory=com.example.Mine", "sslfactory, which affects security"),
+        (
+            "//db/rm?sslpassword=SECRET",
+            "sslpassword, which affects security",
+        ),
+        (
+            "//db/rm?channelBinding=require",
+            "channelBinding, which affects security",
+        ),
+        (
+            "//db/rm?sslfactory=com.example.Mine",
+            "sslfactory, which affects security",
+        ),
         ("///rm?cloudSqlInstance=p:r:i", "Auth Proxy"),
     ] {
         assert!(parse(rest).err().unwrap().contains(fault), "{rest}");
@@ -119,23 +188,54 @@ fn jdbc_urls_are_read_as_the_java_driver_reads_them() {
 
 #[test]
 fn the_reference_lists_exactly_the_settings_that_exist() {
-    let code = |text: &str| if text.is_empty() { String::new() } else { format!("`{text}`") };
+    let code = |text: &str| {
+        if text.is_empty() {
+            String::new()
+        } else {
+            format!("`{text}`")
+        }
+    };
     let expected = catalogue().into_iter().map(|setting| {
-        let variables: Vec<_> = setting.inherited_variables.iter().map(|name| code(name)).collect();
-        [code(&setting.key), code(setting.default), variables.join(", ")].to_vec()
+        let variables: Vec<_> = setting
+            .inherited_variables
+            .iter()
+            .map(|name| code(name))
+            .collect();
+        [
+            code(&setting.key),
+            code(setting.default),
+            variables.join(", "),
+        ]
+        .to_vec()
     });
-    let reference =
-        include_str!("../../docs/configuration.md").split("\n## ").find(|part| part.starts_with("Settings"));
-    let rows = reference.unwrap().lines().filter(|line| line.starts_with("| `"));
-    let listed =
-        rows.map(|row| Vec::from_iter(row.split('|').skip(1).take(3).map(|cell| cell.trim().to_owned())));
+    let reference = include_str!("../../docs/configuration.md")
+        .split("\n## ")
+        .find(|part| part.starts_with("Settings"));
+    let rows = reference
+        .unwrap()
+        .lines()
+        .filter(|line| line.starts_with("| `"));
+    let listed = rows.map(|row| {
+        Vec::from_iter(
+            row.split('|')
+                .skip(1)
+                .take(3)
+                .map(|cell| cell.trim().to_owned()),
+        )
+    });
     assert_eq!(Vec::from_iter(listed), Vec::from_iter(expected));
 }
 
 #[test]
 fn the_shipped_files_hold_valid_settings() {
-    for file in ["config/job-processor.toml", "deploy/base/job-processor.toml"] {
+    for file in [
+        "config/job-processor.toml",
+        "deploy/base/job-processor.toml",
+    ] {
         let sources = Sources::load(Some(file.as_ref())).unwrap();
-        assert!(sources.engine().is_ok() && sources.logging().is_ok() && sources.health().is_ok(), "{file}");
+        assert!(
+            sources.engine().is_ok() && sources.logging().is_ok() && sources.health().is_ok(),
+            "{file}"
+        );
     }
 }

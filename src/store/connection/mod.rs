@@ -47,11 +47,20 @@ impl Connector {
             .ssl_mode(PgSslMode::Disable)
             .application_name("job-processor")
             .disable_statement_logging();
-        let options = match relay.as_deref().map(Relay::folder).or(url.socket_folder.as_deref()) {
+        let options = match relay
+            .as_deref()
+            .map(Relay::folder)
+            .or(url.socket_folder.as_deref())
+        {
             Some(folder) => options.socket(folder),
             None => options,
         };
-        Ok(Self { options, schema: settings.schema.clone(), timeout: settings.timeout, _relay: relay })
+        Ok(Self {
+            options,
+            schema: settings.schema.clone(),
+            timeout: settings.timeout,
+            _relay: relay,
+        })
     }
 
     pub fn schema(&self) -> &str {
@@ -139,14 +148,22 @@ impl Connection {
     where
         T: for<'r> sqlx::FromRow<'r, PgRow>,
     {
-        Ok(self.all(query).await?.iter().map(T::from_row).collect::<Result<_, _>>()?)
+        Ok(self
+            .all(query)
+            .await?
+            .iter()
+            .map(T::from_row)
+            .collect::<Result<_, _>>()?)
     }
 
     pub(super) async fn one<T>(&mut self, query: Query<'_>) -> Result<T>
     where
         T: for<'r> sqlx::FromRow<'r, PgRow>,
     {
-        self.typed(query).await?.pop().ok_or(Error::Database("an expected row is missing".into()))
+        self.typed(query)
+            .await?
+            .pop()
+            .ok_or(Error::Database("an expected row is missing".into()))
     }
 
     pub(super) async fn execute(&mut self, query: Query<'_>) -> Result<()> {
@@ -156,7 +173,8 @@ impl Connection {
     pub(super) async fn set(&mut self, settings: &[(&str, &str)]) -> Result<()> {
         let (names, values): (Vec<&str>, Vec<&str>) = settings.iter().copied().unzip();
         let sql = "select set_config(name, value, false) from unnest($1::text[], $2::text[]) s (name, value)";
-        self.execute(sqlx::query(sql).bind(names).bind(values)).await
+        self.execute(sqlx::query(sql).bind(names).bind(values))
+            .await
     }
 
     /// Chunks are read and written by position. Statistics are often stale just after staging, and
@@ -172,7 +190,11 @@ impl Connection {
 
     pub(super) async fn plan_for_slow_scans(&mut self, patience: u32) -> Result<()> {
         let blocks = heap::blocks(self, "job_row").await?;
-        self.plan(true, self.usual_timeout * patience * (1 + blocks / SCAN_BLOCKS_PER_TIMEOUT)).await
+        self.plan(
+            true,
+            self.usual_timeout * patience * (1 + blocks / SCAN_BLOCKS_PER_TIMEOUT),
+        )
+        .await
     }
 
     async fn plan(&mut self, scanning: bool, timeout: Duration) -> Result<()> {
@@ -208,9 +230,15 @@ impl Connection {
     }
 }
 
-async fn within<T, E: Into<Error>>(limit: Duration, work: impl Future<Output = Result<T, E>>) -> Result<T> {
+async fn within<T, E: Into<Error>>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, E>>,
+) -> Result<T> {
     match tokio::time::timeout(limit, work).await {
         Ok(outcome) => outcome.map_err(Into::into),
-        Err(_) => Err(Error::Database(format!("no answer within {} s", limit.as_secs()))),
+        Err(_) => Err(Error::Database(format!(
+            "no answer within {} s",
+            limit.as_secs()
+        ))),
     }
 }

@@ -28,13 +28,23 @@ struct Common {
 
 impl Pool {
     pub fn new(connector: Connector, connections: usize) -> Self {
-        let common = Common { connector, slots: Semaphore::new(connections), idle: Mutex::default() };
-        Self { common: Arc::new(common), quota: Semaphore::new(connections) }
+        let common = Common {
+            connector,
+            slots: Semaphore::new(connections),
+            idle: Mutex::default(),
+        };
+        Self {
+            common: Arc::new(common),
+            quota: Semaphore::new(connections),
+        }
     }
 
     /// A view of the same connections that takes at most `quota` of them at once.
     pub fn limited_to(&self, quota: usize) -> Self {
-        Self { common: self.common.clone(), quota: Semaphore::new(quota) }
+        Self {
+            common: self.common.clone(),
+            quota: Semaphore::new(quota),
+        }
     }
 
     pub async fn acquire(&self) -> Result<Pooled<'_>> {
@@ -49,8 +59,11 @@ impl Pool {
             Some((connection, _)) => connection,
             None => self.common.connector.connect().await?,
         };
-        let mut pooled =
-            Pooled { connection: Some(connection), common: &self.common, _permits: [quota, slot] };
+        let mut pooled = Pooled {
+            connection: Some(connection),
+            common: &self.common,
+            _permits: [quota, slot],
+        };
         if pooled.scanning {
             pooled.plan_for_chunks().await?;
         }

@@ -32,7 +32,10 @@ impl Relay {
     pub fn start(url: &JdbcUrl, timeout: Duration) -> Result<Self> {
         tls::connector(url).map_err(|error| Error::Database(error.to_string()))?;
         let private = std::fs::Permissions::from_mode(0o700);
-        let folder = tempfile::Builder::new().prefix("job-processor-").permissions(private).tempdir()?;
+        let folder = tempfile::Builder::new()
+            .prefix("job-processor-")
+            .permissions(private)
+            .tempdir()?;
         let listener = UnixListener::bind(folder.path().join(format!(".s.PGSQL.{}", url.port)))?;
         let url = Arc::new(url.clone());
         let listening = tokio::spawn(async move {
@@ -44,7 +47,10 @@ impl Relay {
                 }
             }
         });
-        Ok(Self { folder, _listening: AbortOnDropHandle::new(listening) })
+        Ok(Self {
+            folder,
+            _listening: AbortOnDropHandle::new(listening),
+        })
     }
 
     pub fn folder(&self) -> &Path {
@@ -70,7 +76,10 @@ async fn serve(mut client: UnixStream, url: Arc<JdbcUrl>, timeout: Duration) -> 
 
 /// Connects, and relays up to the server's first byte: only then does TLS 1.3 tell us that our
 /// certificate was refused.
-async fn greet(client: &mut UnixStream, url: &JdbcUrl) -> io::Result<impl AsyncRead + AsyncWrite + use<>> {
+async fn greet(
+    client: &mut UnixStream,
+    url: &JdbcUrl,
+) -> io::Result<impl AsyncRead + AsyncWrite + use<>> {
     let mut startup = Vec::with_capacity(1024);
     client.read_buf(&mut startup).await?;
 
@@ -93,6 +102,14 @@ async fn greet(client: &mut UnixStream, url: &JdbcUrl) -> io::Result<impl AsyncR
 
 /// The failure as PostgreSQL would send it, so that it reaches whoever asked for the connection.
 fn error_response(error: &io::Error) -> Vec<u8> {
-    let fields = format!("SFATAL\0VFATAL\0C08001\0M{}\0\0", error.to_string().replace('\0', ""));
-    [b"E".as_slice(), &(fields.len() as u32 + 4).to_be_bytes(), fields.as_bytes()].concat()
+    let fields = format!(
+        "SFATAL\0VFATAL\0C08001\0M{}\0\0",
+        error.to_string().replace('\0', "")
+    );
+    [
+        b"E".as_slice(),
+        &(fields.len() as u32 + 4).to_be_bytes(),
+        fields.as_bytes(),
+    ]
+    .concat()
 }

@@ -19,7 +19,9 @@ use crate::settings::{JdbcUrl, TlsMode};
 pub fn connector(url: &JdbcUrl) -> io::Result<TlsConnector> {
     let provider = Arc::new(crypto::aws_lc_rs::default_provider());
     let verifier = Verifier {
-        roots: (url.tls >= TlsMode::VerifyCa).then(|| roots(url)).transpose()?,
+        roots: (url.tls >= TlsMode::VerifyCa)
+            .then(|| roots(url))
+            .transpose()?,
         check_name: url.tls == TlsMode::VerifyFull,
         algorithms: provider.signature_verification_algorithms,
     };
@@ -29,7 +31,9 @@ pub fn connector(url: &JdbcUrl) -> io::Result<TlsConnector> {
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
     let config = match identity(url, &provider)? {
-        Some(identity) => config.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity))),
+        Some(identity) => {
+            config.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
+        }
         None => config.with_no_client_auth(),
     };
     Ok(Arc::new(config).into())
@@ -43,34 +47,47 @@ fn file(named: &Option<PathBuf>, default: &str) -> Option<PathBuf> {
 }
 
 fn roots(url: &JdbcUrl) -> io::Result<RootCertStore> {
-    let path =
-        file(&url.root_certificate, "root.crt").ok_or(io::Error::other("this sslmode needs sslrootcert"))?;
+    let path = file(&url.root_certificate, "root.crt")
+        .ok_or(io::Error::other("this sslmode needs sslrootcert"))?;
     let mut roots = RootCertStore::empty();
     for certificate in certificates("sslrootcert", &path)? {
-        roots.add(certificate).map_err(|error| unusable("sslrootcert", &path, error))?;
+        roots
+            .add(certificate)
+            .map_err(|error| unusable("sslrootcert", &path, error))?;
     }
     Ok(roots)
 }
 
 fn identity(url: &JdbcUrl, provider: &CryptoProvider) -> io::Result<Option<CertifiedKey>> {
-    let (certificate, key) =
-        match (file(&url.client_certificate, "postgresql.crt"), file(&url.client_key, "postgresql.pk8")) {
-            (Some(certificate), Some(key)) => (certificate, key),
-            (None, None) => return Ok(None),
-            _ => return Err(io::Error::other("sslcert and sslkey must be given together")),
-        };
+    let (certificate, key) = match (
+        file(&url.client_certificate, "postgresql.crt"),
+        file(&url.client_key, "postgresql.pk8"),
+    ) {
+        (Some(certificate), Some(key)) => (certificate, key),
+        (None, None) => return Ok(None),
+        _ => {
+            return Err(io::Error::other(
+                "sslcert and sslkey must be given together",
+            ));
+        }
+    };
     let bytes = std::fs::read(&key).map_err(|error| unusable("sslkey", &key, error))?;
     let signer = PrivateKeyDer::from_pem_slice(&bytes)
         .ok()
         .or_else(|| PrivateKeyDer::try_from(bytes).ok())
         .and_then(|der| provider.key_provider.load_private_key(der).ok())
         .ok_or_else(|| unusable("sslkey", &key, "not an unencrypted PEM or DER private key"))?;
-    Ok(Some(CertifiedKey::new(certificates("sslcert", &certificate)?, signer)))
+    Ok(Some(CertifiedKey::new(
+        certificates("sslcert", &certificate)?,
+        signer,
+    )))
 }
 
 fn certificates(parameter: &str, path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
     match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
-        Ok(found) if found.is_empty() => Err(unusable(parameter, path, "it holds no PEM certificate")),
+        Ok(found) if found.is_empty() => {
+            Err(unusable(parameter, path, "it holds no PEM certificate"))
+        }
         found => found.map_err(|error| unusable(parameter, path, error)),
     }
 }

@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 use chrono::NaiveDate;
 
 /// `ZoneId.getAvailableZoneIds()` of Java 17.
-static ZONE_IDS: LazyLock<HashSet<&str>> = LazyLock::new(|| include_str!("zone_ids.txt").lines().collect());
+static ZONE_IDS: LazyLock<HashSet<&str>> =
+    LazyLock::new(|| include_str!("zone_ids.txt").lines().collect());
 
 pub fn is_local_date(text: &str) -> bool {
     let mut input = Input(text);
@@ -25,8 +26,13 @@ fn is_zone(name: &str) -> bool {
         text == "Z" || input.offset(true).is_some() && input.0.is_empty()
     };
     // A prefix and an offset win over the listed names, so `GMT+0` fails.
-    match ["UTC", "GMT", "UT"].iter().find_map(|prefix| name.strip_prefix(prefix)) {
-        Some(offset) => matches!(offset, "") || name == "GMT0" || offset != "Z" && is_offset(offset),
+    match ["UTC", "GMT", "UT"]
+        .iter()
+        .find_map(|prefix| name.strip_prefix(prefix))
+    {
+        Some(offset) => {
+            matches!(offset, "") || name == "GMT0" || offset != "Z" && is_offset(offset)
+        }
         None => is_offset(name) || ZONE_IDS.contains(name),
     }
 }
@@ -77,11 +83,16 @@ impl<'a> Input<'a> {
     fn field(&mut self, leading: &str, max: u32) -> Option<u32> {
         self.one_of(leading)?;
         let digits = self.digits();
-        digits.parse().ok().filter(|&number| digits.len() == 2 && number <= max)
+        digits
+            .parse()
+            .ok()
+            .filter(|&number| digits.len() == 2 && number <= max)
     }
 
     fn digits(&mut self) -> &'a str {
-        let (digits, rest) = self.0.split_at(self.0.bytes().take_while(u8::is_ascii_digit).count());
+        let (digits, rest) = self
+            .0
+            .split_at(self.0.bytes().take_while(u8::is_ascii_digit).count());
         self.0 = rest;
         digits
     }

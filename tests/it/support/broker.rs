@@ -80,10 +80,16 @@ impl Broker {
             counts: Mutex::default(),
             kept: Mutex::new(Some(vec![])),
         });
-        let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap().with_nodelay(Some(true));
+        let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into())
+            .unwrap()
+            .with_nodelay(Some(true));
         let port = incoming.local_addr().unwrap().port();
         let server = Server::builder().serve_with_incoming(Endpoint(state.clone()), incoming);
-        Self { port, state, _serving: AbortOnDropHandle::new(tokio::spawn(async { server.await.unwrap() })) }
+        Self {
+            port,
+            state,
+            _serving: AbortOnDropHandle::new(tokio::spawn(async { server.await.unwrap() })),
+        }
     }
 
     pub fn only_count(&self) {
@@ -100,9 +106,13 @@ impl Broker {
 
     /// Accepts without acknowledging, once so many messages are in.
     pub fn stall_after(&self, messages: usize) {
-        self.script(
-            move |call| if call.accepted < messages { Reaction::Accept } else { Reaction::AcceptThenStall },
-        );
+        self.script(move |call| {
+            if call.accepted < messages {
+                Reaction::Accept
+            } else {
+                Reaction::AcceptThenStall
+            }
+        });
     }
 
     pub async fn until_stalled(&self) {
@@ -116,7 +126,10 @@ impl Broker {
     /// The events accepted on topics whose name ends so, in order of arrival.
     pub fn events(&self, topic: &str) -> Vec<Value> {
         let kept = self.state.kept.lock().unwrap();
-        let requests = kept.iter().flatten().filter(|request| request.topic.ends_with(topic));
+        let requests = kept
+            .iter()
+            .flatten()
+            .filter(|request| request.topic.ends_with(topic));
         requests
             .flat_map(|request| &request.messages)
             .map(|message| serde_json::from_slice(&message.data).unwrap())
@@ -125,21 +138,34 @@ impl Broker {
 }
 
 impl State {
-    async fn publish(&self, request: Request<PublishRequest>) -> Result<Response<PublishResponse>, Status> {
-        let authorization =
-            request.metadata().get("authorization").map(|value| value.to_str().unwrap().to_owned());
+    async fn publish(
+        &self,
+        request: Request<PublishRequest>,
+    ) -> Result<Response<PublishResponse>, Status> {
+        let authorization = request
+            .metadata()
+            .get("authorization")
+            .map(|value| value.to_str().unwrap().to_owned());
         let (request, mut script) = (request.into_inner(), self.script.subscribe());
         let messages = request.messages.len();
         if !(1..=1000).contains(&messages) {
             return Err(Status::invalid_argument("too many messages"));
         }
         let reaction = {
-            let (mut counts, topic) =
-                (self.counts.lock().unwrap(), request.topic.rsplit('/').next().unwrap().into());
-            let reaction =
-                script.borrow_and_update()(&Call { topic, authorization, accepted: counts.accepted });
+            let (mut counts, topic) = (
+                self.counts.lock().unwrap(),
+                request.topic.rsplit('/').next().unwrap().into(),
+            );
+            let reaction = script.borrow_and_update()(&Call {
+                topic,
+                authorization,
+                accepted: counts.accepted,
+            });
             counts.calls += 1;
-            counts.stalls += usize::from(matches!(reaction, Reaction::Stall | Reaction::AcceptThenStall));
+            counts.stalls += usize::from(matches!(
+                reaction,
+                Reaction::Stall | Reaction::AcceptThenStall
+            ));
             reaction
         };
         match reaction {
@@ -147,14 +173,21 @@ impl State {
             Reaction::Stall => drop(script.changed().await),
             _ => {}
         }
-        self.kept.lock().unwrap().iter_mut().zip([request]).for_each(|(kept, request)| kept.push(request));
+        self.kept
+            .lock()
+            .unwrap()
+            .iter_mut()
+            .zip([request])
+            .for_each(|(kept, request)| kept.push(request));
         self.counts.lock().unwrap().accepted += messages;
         match reaction {
             Reaction::AcceptThenFail(code) => return Err(Status::new(code, "scripted")),
             Reaction::AcceptThenStall => drop(script.changed().await),
             _ => {}
         }
-        Ok(Response::new(PublishResponse { message_ids: (0..messages).map(|id| id.to_string()).collect() }))
+        Ok(Response::new(PublishResponse {
+            message_ids: (0..messages).map(|id| id.to_string()).collect(),
+        }))
     }
 }
 

@@ -31,7 +31,11 @@ pub async fn until(what: &str, mut check: impl AsyncFnMut() -> bool) {
 }
 
 pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 pub fn rule(name: &str, mut properties: Value) -> Value {
@@ -63,7 +67,15 @@ pub fn sample_rows(count: usize) -> Vec<Value> {
 
 /// One row in every so many lacks its mandatory town.
 pub fn flawed_sample_rows(count: usize, bad_every: usize) -> Vec<Value> {
-    (1..=count).map(|n| with(sample_row(n), "town", if n % bad_every == 0 { "" } else { "Bala" })).collect()
+    (1..=count)
+        .map(|n| {
+            with(
+                sample_row(n),
+                "town",
+                if n % bad_every == 0 { "" } else { "Bala" },
+            )
+        })
+        .collect()
 }
 
 /// The row, with one cell changed.

@@ -21,15 +21,26 @@ pub struct Proxy {
 impl Proxy {
     pub async fn to(target: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (port, orders) = (listener.local_addr().unwrap().port(), watch::Sender::new(Order::Relay));
+        let (port, orders) = (
+            listener.local_addr().unwrap().port(),
+            watch::Sender::new(Order::Relay),
+        );
         let source = orders.clone();
         let serving = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             loop {
-                connections.spawn(relay(listener.accept().await.unwrap().0, target, source.subscribe()));
+                connections.spawn(relay(
+                    listener.accept().await.unwrap().0,
+                    target,
+                    source.subscribe(),
+                ));
             }
         });
-        Self { port, orders, _serving: AbortOnDropHandle::new(serving) }
+        Self {
+            port,
+            orders,
+            _serving: AbortOnDropHandle::new(serving),
+        }
     }
 
     /// Connections, new ones too, stay open and carry nothing ever again.

@@ -18,7 +18,10 @@ use super::{PATIENCE, free_port, until};
 
 fn installed(what: &str, path: Option<PathBuf>) -> Option<PathBuf> {
     if path.is_none() {
-        assert!(std::env::var_os("CI").is_none(), "{what} is not installed, and CI may not skip its tests");
+        assert!(
+            std::env::var_os("CI").is_none(),
+            "{what} is not installed, and CI may not skip its tests"
+        );
         // Past the test harness, which would hide it.
         let notice = format!("\n*** SKIPPED: this test needs {what}, which is not installed ***\n");
         std::io::stderr().write_all(notice.as_bytes()).unwrap();
@@ -29,8 +32,14 @@ fn installed(what: &str, path: Option<PathBuf>) -> Option<PathBuf> {
 async fn serve(command: &mut Command, ready: String) -> Running {
     let running = Running::start(command.kill_on_drop(true));
     let client = reqwest::Client::builder().no_proxy().build().unwrap();
-    until(&ready, async || client.get(&ready).send().await.is_ok_and(|answer| answer.status().is_success()))
-        .await;
+    until(&ready, async || {
+        client
+            .get(&ready)
+            .send()
+            .await
+            .is_ok_and(|answer| answer.status().is_success())
+    })
+    .await;
     running
 }
 
@@ -42,10 +51,17 @@ pub struct Emulator {
 
 impl Emulator {
     pub async fn start() -> Option<Self> {
-        let sdks = ["/usr/lib/google-cloud-sdk", "/opt/homebrew/share/google-cloud-sdk"];
+        let sdks = [
+            "/usr/lib/google-cloud-sdk",
+            "/opt/homebrew/share/google-cloud-sdk",
+        ];
         let files = sdks
             .iter()
-            .flat_map(|sdk| Path::new(sdk).join("platform/pubsub-emulator/lib").read_dir())
+            .flat_map(|sdk| {
+                Path::new(sdk)
+                    .join("platform/pubsub-emulator/lib")
+                    .read_dir()
+            })
             .flatten();
         let found = files
             .flatten()
@@ -53,10 +69,14 @@ impl Emulator {
             .find(|path| path.extension().is_some_and(|kind| kind == "jar"));
         let jar = installed(
             "Google's Pub/Sub emulator",
-            std::env::var_os("PUBSUB_EMULATOR_JAR").map(Into::into).or(found),
+            std::env::var_os("PUBSUB_EMULATOR_JAR")
+                .map(Into::into)
+                .or(found),
         )?;
         let (port, mut java) = (free_port(), Command::new("java"));
-        java.arg("-jar").arg(jar).args(["--host=127.0.0.1", &format!("--port={port}")]);
+        java.arg("-jar")
+            .arg(jar)
+            .args(["--host=127.0.0.1", &format!("--port={port}")]);
         Some(Self {
             host: format!("127.0.0.1:{port}"),
             _running: serve(&mut java, format!("http://127.0.0.1:{port}/")).await,
@@ -65,26 +85,42 @@ impl Emulator {
 
     /// Creates a topic, and a subscription of the same name.
     pub async fn create(&self, project: &str, topic: &str) {
-        let variables = [("PUBSUB_EMULATOR_HOST", &*self.host), ("JOB_PROCESSOR_PUBSUB_PROJECT", project)];
-        let sources =
-            Sources::defaults().with_variables(variables.map(|(name, value)| (name.into(), value.into())));
-        topics::create(&sources.unwrap().pubsub().unwrap(), &format!("projects/{project}/topics/{topic}"))
-            .await
-            .unwrap();
+        let variables = [
+            ("PUBSUB_EMULATOR_HOST", &*self.host),
+            ("JOB_PROCESSOR_PUBSUB_PROJECT", project),
+        ];
+        let sources = Sources::defaults()
+            .with_variables(variables.map(|(name, value)| (name.into(), value.into())));
+        topics::create(
+            &sources.unwrap().pubsub().unwrap(),
+            &format!("projects/{project}/topics/{topic}"),
+        )
+        .await
+        .unwrap();
     }
 
     /// Takes so many events out of a subscription.
     pub async fn receive(&self, subscription: &str, count: usize, mut visit: impl FnMut(Value)) {
         let client = Subscriber::builder().with_endpoint(format!("http://{}", self.host));
-        let client = client.with_credentials(anonymous::Builder::new().build()).build().await.unwrap();
+        let client = client
+            .with_credentials(anonymous::Builder::new().build())
+            .build()
+            .await
+            .unwrap();
         // The emulator gives each stream a hundred messages, then pauses it for 50 ms.
         let mut stream = stream::select_all((0..16).map(|_| {
             let messages = client.subscribe(subscription).build();
-            stream::unfold(messages, async |mut messages| messages.next().await.zip(Some(messages))).boxed()
+            stream::unfold(messages, async |mut messages| {
+                messages.next().await.zip(Some(messages))
+            })
+            .boxed()
         }));
         for _ in 0..count {
-            let (message, handler) =
-                tokio::time::timeout(PATIENCE, stream.next()).await.unwrap().unwrap().unwrap();
+            let (message, handler) = tokio::time::timeout(PATIENCE, stream.next())
+                .await
+                .unwrap()
+                .unwrap()
+                .unwrap();
             visit(serde_json::from_slice(&message.data).unwrap());
             handler.ack();
         }
@@ -104,16 +140,35 @@ impl S3 {
 
     pub async fn start() -> Option<Self> {
         let path = std::env::var_os("PATH").unwrap();
-        let program =
-            std::env::split_paths(&path).map(|folder| folder.join("minio")).find(|program| program.exists());
-        let (mut minio, port, data) =
-            (Command::new(installed("minio", program)?), free_port(), tempfile::tempdir().unwrap());
+        let program = std::env::split_paths(&path)
+            .map(|folder| folder.join("minio"))
+            .find(|program| program.exists());
+        let (mut minio, port, data) = (
+            Command::new(installed("minio", program)?),
+            free_port(),
+            tempfile::tempdir().unwrap(),
+        );
         std::fs::create_dir(data.path().join("warehouse")).unwrap();
-        minio.arg("server").arg(data.path()).args(["--quiet", "--address", &format!("127.0.0.1:{port}")]);
+        minio.arg("server").arg(data.path()).args([
+            "--quiet",
+            "--address",
+            &format!("127.0.0.1:{port}"),
+        ]);
         minio.arg("--certs-dir").arg(data.path().join(".certs"));
-        minio.envs([("MINIO_ROOT_USER", Self::KEY), ("MINIO_ROOT_PASSWORD", Self::SECRET)]);
+        minio.envs([
+            ("MINIO_ROOT_USER", Self::KEY),
+            ("MINIO_ROOT_PASSWORD", Self::SECRET),
+        ]);
         minio.envs([("MINIO_UPDATE", "off"), ("MINIO_BROWSER", "off")]);
-        let running = serve(&mut minio, format!("http://127.0.0.1:{port}/minio/health/cluster")).await;
-        Some(Self { port, _running: running, data })
+        let running = serve(
+            &mut minio,
+            format!("http://127.0.0.1:{port}/minio/health/cluster"),
+        )
+        .await;
+        Some(Self {
+            port,
+            _running: running,
+            data,
+        })
     }
 }

@@ -22,7 +22,10 @@ pub struct SupportTool(pub PgPool);
 
 impl SupportTool {
     pub async fn sql(&self, statements: impl Into<String>) {
-        sqlx::raw_sql(AssertSqlSafe(statements.into())).execute(&self.0).await.unwrap();
+        sqlx::raw_sql(AssertSqlSafe(statements.into()))
+            .execute(&self.0)
+            .await
+            .unwrap();
     }
 
     /// Each row of a query, as a JSON object.
@@ -32,19 +35,30 @@ impl SupportTool {
     }
 
     pub async fn count(&self, rows: impl std::fmt::Display) -> usize {
-        self.select(format!("select count(*) from {rows}")).await[0]["count"].as_u64().unwrap() as usize
+        self.select(format!("select count(*) from {rows}")).await[0]["count"]
+            .as_u64()
+            .unwrap() as usize
     }
 
     pub async fn exercise(&self, rules: Value) -> Uuid {
         let sql = "with s as (insert into survey values (gen_random_uuid(), 'Survey', $1, true, ',', '') returning id)
                    insert into collection_exercise
                    select gen_random_uuid(), id, 'Wave 1', 'W1', now(), now(), '[]' from s returning id";
-        sqlx::query_scalar(sql).bind(rules).fetch_one(&self.0).await.unwrap()
+        sqlx::query_scalar(sql)
+            .bind(rules)
+            .fetch_one(&self.0)
+            .await
+            .unwrap()
     }
 
     pub async fn cases(&self, exercise: Uuid, count: usize) -> Vec<Uuid> {
         let sql = "insert into cases select gen_random_uuid(), $1 from generate_series(1, $2) returning id";
-        sqlx::query_scalar(sql).bind(exercise).bind(count as i64).fetch_all(&self.0).await.unwrap()
+        sqlx::query_scalar(sql)
+            .bind(exercise)
+            .bind(count as i64)
+            .fetch_all(&self.0)
+            .await
+            .unwrap()
     }
 
     /// A job that is still `STAGING_IN_PROGRESS`. A JSON null stands for a row without data.
@@ -57,7 +71,13 @@ impl SupportTool {
                        insert into job_row select gen_random_uuid(), 'STAGED', '', line, nullif(cells, 'null'), null, id
                        from job, unnest($3) with ordinality r (cells, line))
                    select id from job";
-        sqlx::query_scalar(sql).bind(exercise).bind(job_type).bind(rows).fetch_one(&self.0).await.unwrap()
+        sqlx::query_scalar(sql)
+            .bind(exercise)
+            .bind(job_type)
+            .bind(rows)
+            .fetch_one(&self.0)
+            .await
+            .unwrap()
     }
 
     pub async fn stage(&self, exercise: Uuid, job_type: &str, rows: &[Value]) -> Uuid {
@@ -69,13 +89,21 @@ impl SupportTool {
     /// A job as validation would leave it if every row passed.
     pub async fn passed(&self, exercise: Uuid, job_type: &str, rows: &[Value]) -> Uuid {
         let job = self.upload(exercise, job_type, rows).await;
-        self.sql(format!("update job_row set job_row_status = 'VALIDATED_OK' where job_id = '{job}'")).await;
-        self.set(job, "job_status = 'VALIDATED_OK', validating_row_number = staging_row_number").await;
+        self.sql(format!(
+            "update job_row set job_row_status = 'VALIDATED_OK' where job_id = '{job}'"
+        ))
+        .await;
+        self.set(
+            job,
+            "job_status = 'VALIDATED_OK', validating_row_number = staging_row_number",
+        )
+        .await;
         job
     }
 
     pub async fn set(&self, job: Uuid, assignments: &str) {
-        self.sql(format!("update job set {assignments} where id = '{job}'")).await;
+        self.sql(format!("update job set {assignments} where id = '{job}'"))
+            .await;
     }
 
     pub async fn press_process(&self, job: Uuid) {
@@ -86,7 +114,9 @@ impl SupportTool {
     }
 
     pub async fn job(&self, job: Uuid) -> Value {
-        self.select(format!("select * from job where id = '{job}'")).await.remove(0)
+        self.select(format!("select * from job where id = '{job}'"))
+            .await
+            .remove(0)
     }
 
     pub async fn summary(&self, job: Uuid) -> Summary {
@@ -111,7 +141,11 @@ impl SupportTool {
     /// Waits for validation, presses Process and waits for the end.
     pub async fn run(&self, job: Uuid) -> Summary {
         let (status, ..) = self.settled(job).await;
-        assert!(matches!(&*status, "VALIDATED_OK" | "VALIDATED_WITH_ERRORS"), "{:#}", self.job(job).await);
+        assert!(
+            matches!(&*status, "VALIDATED_OK" | "VALIDATED_WITH_ERRORS"),
+            "{:#}",
+            self.job(job).await
+        );
         self.press_process(job).await;
         self.settled(job).await
     }
@@ -119,13 +153,24 @@ impl SupportTool {
     /// In the file's order.
     pub async fn row_ids(&self, job: Uuid) -> Vec<Uuid> {
         let sql = "select id from job_row where job_id = $1 order by original_row_line_number";
-        sqlx::query_scalar(sql).bind(job).fetch_all(&self.0).await.unwrap()
+        sqlx::query_scalar(sql)
+            .bind(job)
+            .fetch_all(&self.0)
+            .await
+            .unwrap()
     }
 
     /// The reasons of each rejected row, by its number.
     pub async fn errors(&self, job: Uuid) -> BTreeMap<i32, String> {
-        let sql = "select original_row_line_number, convert_from(validation_error_descriptions, 'UTF8')
+        let sql =
+            "select original_row_line_number, convert_from(validation_error_descriptions, 'UTF8')
                    from job_row where job_id = $1 and job_row_status = 'VALIDATED_ERROR'";
-        sqlx::query_as(sql).bind(job).fetch_all(&self.0).await.unwrap().into_iter().collect()
+        sqlx::query_as(sql)
+            .bind(job)
+            .fetch_all(&self.0)
+            .await
+            .unwrap()
+            .into_iter()
+            .collect()
     }
 }

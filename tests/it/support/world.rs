@@ -43,8 +43,9 @@ impl World {
         static SHARED: Mutex<Weak<Mutex<PrivatePostgres>>> = Mutex::new(Weak::new());
         let server = {
             let mut shared = SHARED.lock().unwrap();
-            let server =
-                shared.upgrade().unwrap_or_else(|| start_server(&["max_connections=500", "fsync=off"]));
+            let server = shared
+                .upgrade()
+                .unwrap_or_else(|| start_server(&["max_connections=500", "fsync=off"]));
             *shared = Arc::downgrade(&server);
             server
         };
@@ -60,13 +61,24 @@ impl World {
         let name = format!("rm_{}", Uuid::new_v4().simple());
         let admin = {
             let server = server.lock().unwrap();
-            let options = PgConnectOptions::new_without_pgpass().host("127.0.0.1").port(server.port);
-            options.username("postgres").password(&server.password).options([("search_path", "casev3")])
+            let options = PgConnectOptions::new_without_pgpass()
+                .host("127.0.0.1")
+                .port(server.port);
+            options
+                .username("postgres")
+                .password(&server.password)
+                .options([("search_path", "casev3")])
         };
-        let connect =
-            |database| SupportTool(PgPoolOptions::new().connect_lazy_with(admin.clone().database(database)));
-        connect("postgres").sql(format!("create database {name}")).await;
-        let (tool, tables) = (connect(&name), include_str!("../../../migrations/0001_tables.sql"));
+        let connect = |database| {
+            SupportTool(PgPoolOptions::new().connect_lazy_with(admin.clone().database(database)))
+        };
+        connect("postgres")
+            .sql(format!("create database {name}"))
+            .await;
+        let (tool, tables) = (
+            connect(&name),
+            include_str!("../../../migrations/0001_tables.sql"),
+        );
         tool.sql(format!(
             "create schema casev3; {tables}
              create role {name} login password '{PASSWORD}';
@@ -77,7 +89,14 @@ impl World {
         ))
         .await;
         let exercise = tool.exercise(survey_rules()).await;
-        Self { tool, broker: Broker::start(), exercise, name, folder: tempfile::tempdir().unwrap(), server }
+        Self {
+            tool,
+            broker: Broker::start(),
+            exercise,
+            name,
+            folder: tempfile::tempdir().unwrap(),
+            server,
+        }
     }
 
     pub fn port(&self) -> u16 {
@@ -85,7 +104,10 @@ impl World {
     }
 
     pub fn url(&self, port: u16) -> String {
-        format!("jdbc:postgresql://127.0.0.1:{port}/{}?sslmode=disable", self.name)
+        format!(
+            "jdbc:postgresql://127.0.0.1:{port}/{}?sslmode=disable",
+            self.name
+        )
     }
 
     /// The binary, with an existing Deployment's variables and quick timers.
@@ -95,7 +117,10 @@ impl World {
             ("SPRING_DATASOURCE_URL", self.url(self.port()).as_str()),
             ("SPRING_DATASOURCE_USERNAME", &self.name),
             ("SPRING_DATASOURCE_PASSWORD", PASSWORD),
-            ("SPRING_CLOUD_GCP_PUBSUB_EMULATOR_HOST", &format!("127.0.0.1:{}", self.broker.port)),
+            (
+                "SPRING_CLOUD_GCP_PUBSUB_EMULATOR_HOST",
+                &format!("127.0.0.1:{}", self.broker.port),
+            ),
             ("SPRING_CLOUD_GCP_PUBSUB_PROJECT-ID", PROJECT),
             ("LOGGING_PROFILE", "STRUCTURED"),
             ("SERVER_PORT", "0"),
@@ -130,7 +155,10 @@ impl World {
 
     /// A sample job on which Process has been pressed, and the sorted IDs of the cases that it must create.
     pub async fn publishing_sample(&self, rows: usize) -> (Uuid, Vec<Uuid>) {
-        let job = self.tool.passed(self.exercise, "SAMPLE", &sample_rows(rows)).await;
+        let job = self
+            .tool
+            .passed(self.exercise, "SAMPLE", &sample_rows(rows))
+            .await;
         let ids = super::sorted(self.tool.row_ids(job).await);
         self.tool.press_process(job).await;
         (job, ids)
@@ -139,11 +167,13 @@ impl World {
     /// Sorted, with any repeats.
     pub fn new_case_ids(&self) -> Vec<Uuid> {
         let events = self.broker.events("event_new-case");
-        super::sorted(
-            events
-                .iter()
-                .map(|event| event["payload"]["newCase"]["caseId"].as_str().unwrap().parse().unwrap()),
-        )
+        super::sorted(events.iter().map(|event| {
+            event["payload"]["newCase"]["caseId"]
+                .as_str()
+                .unwrap()
+                .parse()
+                .unwrap()
+        }))
     }
 
     pub fn distinct_new_case_ids(&self) -> Vec<Uuid> {

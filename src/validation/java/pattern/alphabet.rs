@@ -33,10 +33,16 @@ impl Alphabet {
         });
         // A backreference tells any two characters apart.
         if has_backreference {
-            return Self { runs: Vec::new(), letters: CharSet::all() };
+            return Self {
+                runs: Vec::new(),
+                letters: CharSet::all(),
+            };
         }
 
-        let edges = sets.iter().flat_map(|set| set.edges()).filter(|c| !c.is_ascii());
+        let edges = sets
+            .iter()
+            .flat_map(|set| set.edges())
+            .filter(|c| !c.is_ascii());
         let starts: BTreeSet<char> = edges.chain(['\u{80}']).collect();
         let mut stand_ins: HashMap<Vec<bool>, char> = HashMap::new();
         let runs = starts.into_iter().map(|start| {
@@ -44,7 +50,10 @@ impl Alphabet {
             (start, *stand_ins.entry(kind).or_insert(start))
         });
         let runs = runs.collect();
-        Self { runs, letters: CharSet::range(0, 0x7f) | stand_ins.into_values().collect() }
+        Self {
+            runs,
+            letters: CharSet::range(0, 0x7f) | stand_ins.into_values().collect(),
+        }
     }
 
     pub fn reduce(&self, set: &CharSet) -> CharSet {

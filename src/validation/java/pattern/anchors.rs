@@ -6,7 +6,11 @@ use super::tree::Group::{Ahead, Behind, NotAhead, NotBehind};
 use super::tree::Node::{self, Char, Choice, End, Sequence, Start};
 
 pub fn line_breaks(unix_lines: bool) -> CharSet {
-    CharSet::of(if unix_lines { r"\n" } else { r"[\n\r\x85\u2028\u2029]" })
+    CharSet::of(if unix_lines {
+        r"\n"
+    } else {
+        r"[\n\r\x85\u2028\u2029]"
+    })
 }
 
 /// `\R`
@@ -17,7 +21,11 @@ pub fn any_line_break() -> Node {
 /// `^` with `(?m)`, which never matches at the end of the value.
 pub fn start_of_line(unix_lines: bool) -> Node {
     let after_break = Choice(vec![Start, Behind.around(Char(line_breaks(unix_lines)))]);
-    Sequence(vec![after_break, NotAhead.around(End), not_inside_crlf(unix_lines)])
+    Sequence(vec![
+        after_break,
+        NotAhead.around(End),
+        not_inside_crlf(unix_lines),
+    ])
 }
 
 /// `$` with `(?m)`.
@@ -30,20 +38,35 @@ pub fn end_of_line(unix_lines: bool) -> Node {
 pub fn end_of_last_line(unix_lines: bool) -> Node {
     let mut endings = vec![Char(line_breaks(unix_lines)), Node::EMPTY];
     endings.extend((!unix_lines).then(crlf));
-    Sequence(vec![Ahead.around(Sequence(vec![Choice(endings), End])), not_inside_crlf(unix_lines)])
+    Sequence(vec![
+        Ahead.around(Sequence(vec![Choice(endings), End])),
+        not_inside_crlf(unix_lines),
+    ])
 }
 
 /// `\b`, or `\B` if not `wanted`. A combining mark belongs to the letter or digit before it.
 pub fn word_boundary(wanted: bool, unicode_classes: bool) -> Node {
     let base = properties::unicode(r"[\pL\p{Nd}]");
-    let word = Char(if unicode_classes { properties::word(true) } else { base.clone() | CharSet::of("_") });
+    let word = Char(if unicode_classes {
+        properties::word(true)
+    } else {
+        base.clone() | CharSet::of("_")
+    });
     let mark = Char(properties::unicode(r"\p{Mn}"));
-    let after_base =
-        |marks| Behind.around(Sequence(vec![Char(base.clone()), mark.clone().repeat(marks, None)]));
+    let after_base = |marks| {
+        Behind.around(Sequence(vec![
+            Char(base.clone()),
+            mark.clone().repeat(marks, None),
+        ]))
+    };
 
     let left = Choice(vec![Behind.around(word.clone()), after_base(1)]);
-    let right = Choice(vec![Ahead.around(word), Sequence(vec![Ahead.around(mark.clone()), after_base(0)])]);
-    let side = |is_word: bool, test: &Node| if is_word { Ahead } else { NotAhead }.around(test.clone());
+    let right = Choice(vec![
+        Ahead.around(word),
+        Sequence(vec![Ahead.around(mark.clone()), after_base(0)]),
+    ]);
+    let side =
+        |is_word: bool, test: &Node| if is_word { Ahead } else { NotAhead }.around(test.clone());
     let after = |word: bool| Sequence(vec![side(word, &left), side(word != wanted, &right)]);
     Choice(vec![after(true), after(false)])
 }

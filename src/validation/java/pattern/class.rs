@@ -26,7 +26,9 @@ fn members(scanner: &mut Scanner, depth: usize) -> Result<CharSet, PatternError>
             ('&', set) if scanner.ahead(1) == Some('&') => {
                 set.ok_or(ODD_INTERSECTION)? & operand(scanner, depth)?
             }
-            ('&', _) if scanner.flags.comments => return Err(Unsupported("a lone & in a class under (?x)")),
+            ('&', _) if scanner.flags.comments => {
+                return Err(Unsupported("a lone & in a class under (?x)"));
+            }
             (_, Some(set)) => set | member(scanner, depth)?,
             (_, None) => member(scanner, depth)?,
         });
@@ -41,7 +43,12 @@ fn operand(scanner: &mut Scanner, depth: usize) -> Result<CharSet, PatternError>
     loop {
         match scanner.peek().ok_or(UNCLOSED)? {
             '&' if scanner.ahead(1) != Some('&') => return Err(ODD_INTERSECTION),
-            ']' | '&' => return parts.into_iter().reduce(|a, b| a | b).ok_or(ODD_INTERSECTION),
+            ']' | '&' => {
+                return parts
+                    .into_iter()
+                    .reduce(|a, b| a | b)
+                    .ok_or(ODD_INTERSECTION);
+            }
             '[' => parts.push(member(scanner, depth)?),
             _ => parts.push(members(scanner, deeper(depth)?)?),
         }

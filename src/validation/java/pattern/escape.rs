@@ -13,7 +13,9 @@ pub enum Escape {
 
 /// Reads what follows a backslash.
 pub fn escape(scanner: &mut Scanner) -> Result<Escape, PatternError> {
-    let letter = scanner.take_raw().ok_or(Invalid("a backslash at the end"))?;
+    let letter = scanner
+        .take_raw()
+        .ok_or(Invalid("a backslash at the end"))?;
     if let Some(set) = properties::shorthand(letter, scanner.flags) {
         return Ok(Escape::Set(set));
     }
@@ -26,7 +28,13 @@ pub fn escape(scanner: &mut Scanner) -> Result<Escape, PatternError> {
         'n' => 0x0a,
         'r' => 0x0d,
         't' => 0x09,
-        'c' => u32::from(scanner.take().ok_or(Invalid("an unfinished control escape"))?) ^ 64,
+        'c' => {
+            u32::from(
+                scanner
+                    .take()
+                    .ok_or(Invalid("an unfinished control escape"))?,
+            ) ^ 64
+        }
         '0' => octal(scanner).ok_or(Invalid("a bad octal escape"))?,
         'x' => hexadecimal(scanner).ok_or(Invalid("a bad hexadecimal escape"))?,
         'u' => utf16(scanner).ok_or(Invalid("a bad Unicode escape"))?,
@@ -57,7 +65,11 @@ fn octal(scanner: &mut Scanner) -> Option<u32> {
     let mut digit = || scanner.take_if(|c| c.is_digit(8))?.to_digit(8);
     let first = digit()?;
     let more = if first <= 3 { 2 } else { 1 };
-    Some((0..more).map_while(|_| digit()).fold(first, |code, digit| code * 8 + digit))
+    Some(
+        (0..more)
+            .map_while(|_| digit())
+            .fold(first, |code, digit| code * 8 + digit),
+    )
 }
 
 fn hexadecimal(scanner: &mut Scanner) -> Option<u32> {
@@ -72,7 +84,9 @@ fn hexadecimal(scanner: &mut Scanner) -> Option<u32> {
 fn utf16(scanner: &mut Scanner) -> Option<u32> {
     let unit = hex_digits(scanner, 4)?;
     let next: String = (0..6).map_while(|n| scanner.ahead(n)).collect();
-    let low = next.strip_prefix(r"\u").and_then(|digits| u16::from_str_radix(digits, 16).ok());
+    let low = next
+        .strip_prefix(r"\u")
+        .and_then(|digits| u16::from_str_radix(digits, 16).ok());
     match low.and_then(|low| char::decode_utf16([unit as u16, low]).next()?.ok()) {
         Some(pair) if pair.len_utf16() == 2 => {
             (0..6).for_each(|_| _ = scanner.take_raw());

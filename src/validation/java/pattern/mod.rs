@@ -67,9 +67,16 @@ impl Pattern {
                 .ok()
         } else {
             let mut builder = regex::RegexBuilder::new(&translated);
-            builder.size_limit(MAX_COMPILED_BYTES).build().map(Engine::Linear).ok()
+            builder
+                .size_limit(MAX_COMPILED_BYTES)
+                .build()
+                .map(Engine::Linear)
+                .ok()
         };
-        Ok(Self { engine: engine.ok_or(TOO_LARGE)?, alphabet })
+        Ok(Self {
+            engine: engine.ok_or(TOO_LARGE)?,
+            alphabet,
+        })
     }
 
     /// Whether the whole value matches, as `String.matches`.

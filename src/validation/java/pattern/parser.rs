@@ -13,7 +13,10 @@ const MAX_DEPTH: usize = 40;
 type Parsed<T = Node> = Result<T, PatternError>;
 
 pub fn parse(expression: &str) -> Parsed {
-    let mut parser = Parser { scanner: Scanner::new(expression), captures: Vec::new() };
+    let mut parser = Parser {
+        scanner: Scanner::new(expression),
+        captures: Vec::new(),
+    };
     let tree = parser.choice(0)?;
     match parser.scanner.peek() {
         None => Ok(tree),
@@ -23,7 +26,11 @@ pub fn parse(expression: &str) -> Parsed {
 
 /// Bounds the recursion of everything that walks an expression.
 pub fn deeper(depth: usize) -> Parsed<usize> {
-    if depth < MAX_DEPTH { Ok(depth + 1) } else { Err(Unsupported("nested too deeply")) }
+    if depth < MAX_DEPTH {
+        Ok(depth + 1)
+    } else {
+        Err(Unsupported("nested too deeply"))
+    }
 }
 
 struct Parser {
@@ -43,7 +50,11 @@ impl Parser {
         while self.scanner.eat('|') {
             branches.push(self.sequence(depth)?);
         }
-        Ok(if branches.len() == 1 { branches.remove(0) } else { Node::Choice(branches) })
+        Ok(if branches.len() == 1 {
+            branches.remove(0)
+        } else {
+            Node::Choice(branches)
+        })
     }
 
     fn sequence(&mut self, depth: usize) -> Parsed {
@@ -61,7 +72,9 @@ impl Parser {
     fn atom(&mut self, depth: usize) -> Parsed<Option<Node>> {
         let flags = self.scanner.flags;
         // Java lets a count repeat nothing, so the `{3}` of `a{2}{3}` has no effect.
-        let Some(c) = self.scanner.take_if(|c| c != '{') else { return Ok(Some(Node::EMPTY)) };
+        let Some(c) = self.scanner.take_if(|c| c != '{') else {
+            return Ok(Some(Node::EMPTY));
+        };
         Ok(Some(match c {
             '(' => return self.group(deeper(depth)?),
             '[' => Node::Char(class(&mut self.scanner, depth)?),
@@ -71,7 +84,9 @@ impl Parser {
             '^' if flags.multiline => anchors::start_of_line(flags.unix_lines),
             '^' => Node::Start,
             '$' if flags.multiline => anchors::end_of_line(flags.unix_lines),
-            '$' => Node::EndOfLastLine { unix_lines: flags.unix_lines },
+            '$' => Node::EndOfLastLine {
+                unix_lines: flags.unix_lines,
+            },
             '*' | '+' | '?' => return Err(Invalid("a quantifier with nothing to repeat")),
             _ => self.literal(c.into())?,
         }))
@@ -80,14 +95,20 @@ impl Parser {
     fn literal(&self, code: u32) -> Parsed {
         match self.scanner.flags.case() {
             // Whether it matches its capital depends on the literals beside it.
-            Case::IgnoreUnicode if code == u32::from('ß') => Err(Unsupported("ß under (?iu); write [ßẞ]")),
+            Case::IgnoreUnicode if code == u32::from('ß') => {
+                Err(Unsupported("ß under (?iu); write [ßẞ]"))
+            }
             case => Ok(Node::Char(CharSet::literal(code, case))),
         }
     }
 
     fn escape(&mut self) -> Parsed {
         let flags = self.scanner.flags;
-        let Some(letter) = self.scanner.ahead(0).filter(|&c| "AGzZbBRk123456789".contains(c)) else {
+        let Some(letter) = self
+            .scanner
+            .ahead(0)
+            .filter(|&c| "AGzZbBRk123456789".contains(c))
+        else {
             return match escape(&mut self.scanner)? {
                 Escape::Literal(code) => self.literal(code),
                 Escape::Set(set) => Ok(Node::Char(set)),
@@ -97,13 +118,21 @@ impl Parser {
         Ok(match letter {
             'A' | 'G' => Node::Start,
             'z' => Node::End,
-            'Z' => Node::EndOfLastLine { unix_lines: flags.unix_lines },
+            'Z' => Node::EndOfLastLine {
+                unix_lines: flags.unix_lines,
+            },
             'b' | 'B' => anchors::word_boundary(letter == 'b', flags.unicode_classes),
             'R' => Node::LineBreak,
             'k' => {
-                let name = if self.scanner.eat('<') { Some(self.name()?) } else { None };
+                let name = if self.scanner.eat('<') {
+                    Some(self.name()?)
+                } else {
+                    None
+                };
                 let index = name.and_then(|name| self.capture_named(&name));
-                self.backreference(index.ok_or(Invalid("a reference to an unknown group name"))? + 1)?
+                self.backreference(
+                    index.ok_or(Invalid("a reference to an unknown group name"))? + 1,
+                )?
             }
             digit => {
                 // Further digits count only while they name a group that exists.
@@ -120,12 +149,21 @@ impl Parser {
     }
 
     fn backreference(&self, group: usize) -> Parsed {
-        if !self.captures.get(group - 1).is_some_and(|capture| capture.dependable) {
-            return Err(Unsupported("a backreference to a later, repeated, atomic or lookaround group"));
+        if !self
+            .captures
+            .get(group - 1)
+            .is_some_and(|capture| capture.dependable)
+        {
+            return Err(Unsupported(
+                "a backreference to a later, repeated, atomic or lookaround group",
+            ));
         }
         match self.scanner.flags.case() {
             Case::IgnoreUnicode => Err(Unsupported("a backreference under (?iu)")),
-            case => Ok(Node::Backreference { group, ignore_case: case == Case::IgnoreAscii }),
+            case => Ok(Node::Backreference {
+                group,
+                ignore_case: case == Case::IgnoreAscii,
+            }),
         }
     }
 
@@ -142,7 +180,10 @@ impl Parser {
             None
         };
         if kind == Some(Group::Capture) {
-            self.captures.push(Capture { name, dependable: false });
+            self.captures.push(Capture {
+                name,
+                dependable: false,
+            });
         }
 
         let body = self.choice(depth)?;
@@ -154,7 +195,9 @@ impl Parser {
             None => return Ok(Some(body)),
             Some(Group::Capture) => self.captures[index].dependable = true,
             Some(Group::Behind | Group::NotBehind) if !repetition::has_obvious_maximum(&body) => {
-                return Err(Unsupported("a lookbehind without an obvious maximum length"));
+                return Err(Unsupported(
+                    "a lookbehind without an obvious maximum length",
+                ));
             }
             Some(_) => self.distrust_captures(index),
         }
@@ -164,12 +207,16 @@ impl Parser {
     /// Java does not always undo what a lookaround, an atomic group or a loop captured when it
     /// backtracks past them.
     fn distrust_captures(&mut self, from: usize) {
-        self.captures[from..].iter_mut().for_each(|capture| capture.dependable = false);
+        self.captures[from..]
+            .iter_mut()
+            .for_each(|capture| capture.dependable = false);
     }
 
     /// Reads what follows `(?`, unless that is flags.
     fn special_group(&mut self, name: &mut Option<String>) -> Parsed<Option<Group>> {
-        let Some(mark) = self.scanner.ahead(0).filter(|&c| "=!><".contains(c)) else { return Ok(None) };
+        let Some(mark) = self.scanner.ahead(0).filter(|&c| "=!><".contains(c)) else {
+            return Ok(None);
+        };
         self.scanner.take_raw();
         Ok(Some(match mark {
             '=' => Group::Ahead,
@@ -204,11 +251,15 @@ impl Parser {
     fn name(&mut self) -> Parsed<String> {
         let name = self.scanner.take_while(|c| c.is_ascii_alphanumeric());
         let legal = name.starts_with(|c: char| c.is_ascii_alphabetic()) && self.scanner.eat('>');
-        legal.then_some(name).ok_or(Invalid("an illegal group name"))
+        legal
+            .then_some(name)
+            .ok_or(Invalid("an illegal group name"))
     }
 
     fn capture_named(&self, name: &str) -> Option<usize> {
-        self.captures.iter().position(|capture| capture.name.as_deref() == Some(name))
+        self.captures
+            .iter()
+            .position(|capture| capture.name.as_deref() == Some(name))
     }
 
     fn quantified(&mut self, atom: Node, first_capture: usize) -> Parsed {
@@ -238,6 +289,10 @@ impl Parser {
     }
 
     fn number(&mut self) -> Option<u32> {
-        self.scanner.take_while(|c| c.is_ascii_digit()).parse::<i32>().ok().map(i32::unsigned_abs)
+        self.scanner
+            .take_while(|c| c.is_ascii_digit())
+            .parse::<i32>()
+            .ok()
+            .map(i32::unsigned_abs)
     }
 }

@@ -29,7 +29,11 @@ pub fn unicode(class: &str) -> CharSet {
 }
 
 pub fn word(unicode_classes: bool) -> CharSet {
-    if unicode_classes { unicode(r"\w") } else { CharSet::of("[[:word:]]") }
+    if unicode_classes {
+        unicode(r"\w")
+    } else {
+        CharSet::of("[[:word:]]")
+    }
 }
 
 /// `\d`, `\w`, `\s`, `\h` and `\v`; a capital letter negates.
@@ -44,7 +48,11 @@ pub fn shorthand(letter: char, flags: Flags) -> Option<CharSet> {
         ('v', _) => CharSet::of(r"[\n-\r\x85\u2028\u2029]"),
         _ => return None,
     };
-    Some(if letter.is_ascii_uppercase() { !set } else { set })
+    Some(if letter.is_ascii_uppercase() {
+        !set
+    } else {
+        set
+    })
 }
 
 /// `\p{name}`
@@ -62,7 +70,9 @@ pub fn property(name: &str, flags: Flags) -> Option<CharSet> {
         return block(name);
     }
     if let Some(name) = name.strip_prefix("Is") {
-        return binary(name, any_case).or_else(|| category(name, any_case)).or_else(|| script(name));
+        return binary(name, any_case)
+            .or_else(|| category(name, any_case))
+            .or_else(|| script(name));
     }
     let posix = flags.unicode_classes.then(|| unicode_posix(name, any_case));
     posix.flatten().or_else(|| category(name, any_case))
@@ -77,14 +87,20 @@ fn category(name: &str, any_case: bool) -> Option<CharSet> {
         "LD" | "javaLetterOrDigit" => unicode(r"[\pL\p{Nd}]"),
         "L1" => CharSet::range(0, 0xff),
         "all" => CharSet::all(),
-        "ASCII" | "Alnum" | "Alpha" | "Blank" | "Cntrl" | "Digit" | "Graph" | "Lower" | "Print" | "Punct"
-        | "Space" | "Upper" | "XDigit" => CharSet::of(&format!("[[:{}:]]", name.to_ascii_lowercase())),
-        "javaLowerCase" | "javaUpperCase" | "javaTitleCase" | "javaAlphabetic" | "javaIdeographic"
-        | "javaLetter" | "javaDigit" => binary(&name["java".len()..], any_case)?,
+        "ASCII" | "Alnum" | "Alpha" | "Blank" | "Cntrl" | "Digit" | "Graph" | "Lower" | "Print"
+        | "Punct" | "Space" | "Upper" | "XDigit" => {
+            CharSet::of(&format!("[[:{}:]]", name.to_ascii_lowercase()))
+        }
+        "javaLowerCase" | "javaUpperCase" | "javaTitleCase" | "javaAlphabetic"
+        | "javaIdeographic" | "javaLetter" | "javaDigit" => {
+            binary(&name["java".len()..], any_case)?
+        }
         "javaSpaceChar" => unicode(r"\pZ"),
         "javaISOControl" => unicode(r"\p{Cc}"),
         "javaWhitespace" => unicode(r"[\s\x1c-\x1f--[\x85\xa0\u2007\u202f]]"),
-        _ if CATEGORIES.split(' ').any(|known| known == name) => unicode(&format!(r"\p{{gc={name}}}")),
+        _ if CATEGORIES.split(' ').any(|known| known == name) => {
+            unicode(&format!(r"\p{{gc={name}}}"))
+        }
         _ => return None,
     })
 }
@@ -128,14 +144,29 @@ fn unicode_posix(name: &str, any_case: bool) -> Option<CharSet> {
 }
 
 fn script(name: &str) -> Option<CharSet> {
-    let plain = name.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
+    let plain = name
+        .bytes()
+        .all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
     let set = CharSet::parse(&format!(r"\p{{sc={name}}}")).filter(|_| plain)? & ASSIGNED.clone();
     let known_to_java = set.edges().next().is_some();
     known_to_java.then_some(set)
 }
 
 fn block(name: &str) -> Option<CharSet> {
-    let spellings = |block: &str| [block.to_owned(), block.replace(' ', ""), block.replace([' ', '-'], "_")];
-    let named = |block: &str| spellings(block).iter().any(|spelling| spelling.eq_ignore_ascii_case(name));
-    BLOCKS.iter().find(|block| named(block.0)).map(|&(_, first, last)| CharSet::range(first, last))
+    let spellings = |block: &str| {
+        [
+            block.to_owned(),
+            block.replace(' ', ""),
+            block.replace([' ', '-'], "_"),
+        ]
+    };
+    let named = |block: &str| {
+        spellings(block)
+            .iter()
+            .any(|spelling| spelling.eq_ignore_ascii_case(name))
+    };
+    BLOCKS
+        .iter()
+        .find(|block| named(block.0))
+        .map(|&(_, first, last)| CharSet::range(first, last))
 }

@@ -4,7 +4,12 @@ use super::PatternError::{self, Unsupported};
 use super::tree::{Group, Node};
 
 /// `mode` is the `?` or `+` that may follow a quantifier.
-pub fn repeat(body: Node, min: u32, max: Option<u32>, mode: Option<char>) -> Result<Node, PatternError> {
+pub fn repeat(
+    body: Node,
+    min: u32,
+    max: Option<u32>,
+    mode: Option<char>,
+) -> Result<Node, PatternError> {
     let (fewest, most) = body.width();
     // Java leaves a loop at the first round that matches nothing, even short of the minimum.
     if min > 1 && fewest == 0 && most != Some(0) && body.any(&mut is_conditional) {
@@ -20,8 +25,17 @@ pub fn repeat(body: Node, min: u32, max: Option<u32>, mode: Option<char>) -> Res
         }
         _ => body,
     };
-    let repeat = Node::Repeat { body: Box::new(body), min, max, lazy: mode == Some('?') };
-    Ok(if mode == Some('+') { Group::Atomic.around(repeat) } else { repeat })
+    let repeat = Node::Repeat {
+        body: Box::new(body),
+        min,
+        max,
+        lazy: mode == Some('?'),
+    };
+    Ok(if mode == Some('+') {
+        Group::Atomic.around(repeat)
+    } else {
+        repeat
+    })
 }
 
 /// Whether the node can match nothing in one place and not in another.

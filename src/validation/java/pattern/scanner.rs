@@ -46,16 +46,26 @@ pub struct Scanner {
 
 impl Scanner {
     pub fn new(expression: &str) -> Self {
-        Self { rest: unquote(expression).chars().rev().collect(), flags: Flags::default() }
+        Self {
+            rest: unquote(expression).chars().rev().collect(),
+            flags: Flags::default(),
+        }
     }
 
     /// The next character that counts: with `(?x)`, spaces and comments do not.
     pub fn peek(&mut self) -> Option<char> {
-        let ends_line = |c: char, unix: bool| c == '\n' || !unix && "\r\u{85}\u{2028}\u{2029}".contains(c);
+        let ends_line =
+            |c: char, unix: bool| c == '\n' || !unix && "\r\u{85}\u{2028}\u{2029}".contains(c);
         while self.flags.comments {
             match self.rest.last() {
                 Some(' ' | '\t'..='\r') => drop(self.rest.pop()),
-                Some('#') => while self.rest.pop_if(|c| !ends_line(*c, self.flags.unix_lines)).is_some() {},
+                Some('#') => {
+                    while self
+                        .rest
+                        .pop_if(|c| !ends_line(*c, self.flags.unix_lines))
+                        .is_some()
+                    {}
+                }
                 _ => break,
             }
         }
@@ -72,7 +82,9 @@ impl Scanner {
     }
 
     pub fn take_if(&mut self, test: impl Fn(char) -> bool) -> Option<char> {
-        self.peek().filter(|&c| test(c)).and_then(|_| self.take_raw())
+        self.peek()
+            .filter(|&c| test(c))
+            .and_then(|_| self.take_raw())
     }
 
     pub fn eat(&mut self, wanted: char) -> bool {

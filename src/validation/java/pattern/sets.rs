@@ -11,7 +11,12 @@ pub static ASSIGNED: LazyLock<CharSet> = LazyLock::new(|| CharSet::of(r"[\p{Age=
 /// Each character that has another case, with its upper case and the lower case of that.
 static CASED: LazyLock<Vec<[char; 3]>> = LazyLock::new(|| {
     let changing = CharSet::of(r"\p{Changes_When_Casemapped}") & ASSIGNED.clone();
-    changing.0.iter().flat_map(|range| range.start()..=range.end()).map(cases_of).collect()
+    changing
+        .0
+        .iter()
+        .flat_map(|range| range.start()..=range.end())
+        .map(cases_of)
+        .collect()
 });
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -46,16 +51,20 @@ impl CharSet {
     pub fn range(first: u32, last: u32) -> Self {
         let first = char::from_u32(first).unwrap_or('\u{e000}');
         let last = char::from_u32(last).unwrap_or('\u{d7ff}');
-        Self(ClassUnicode::new((first <= last).then(|| ClassUnicodeRange::new(first, last))))
+        Self(ClassUnicode::new(
+            (first <= last).then(|| ClassUnicodeRange::new(first, last)),
+        ))
     }
 
     /// What one character of an expression matches.
     pub fn literal(code: u32, case: Case) -> Self {
         let exact = Self::range(code, code);
         match (case, char::from_u32(code).map(cases_of)) {
-            (Case::IgnoreUnicode, Some([_, upper, folded])) if upper != folded => {
-                CASED.iter().filter(|other| other[2] == folded).map(|other| other[0]).collect()
-            }
+            (Case::IgnoreUnicode, Some([_, upper, folded])) if upper != folded => CASED
+                .iter()
+                .filter(|other| other[2] == folded)
+                .map(|other| other[0])
+                .collect(),
             (Case::IgnoreAscii, _) => exact.in_any(case),
             _ => exact,
         }
@@ -66,10 +75,14 @@ impl CharSet {
         let others: Self = match case {
             Case::Exact => return self,
             Case::IgnoreAscii => ('A'..='z')
-                .filter(|c| self.contains(c.to_ascii_uppercase()) || self.contains(c.to_ascii_lowercase()))
+                .filter(|c| {
+                    self.contains(c.to_ascii_uppercase()) || self.contains(c.to_ascii_lowercase())
+                })
                 .collect(),
             Case::IgnoreUnicode => {
-                let reached = CASED.iter().filter(|cases| cases.iter().any(|&c| self.contains(c)));
+                let reached = CASED
+                    .iter()
+                    .filter(|cases| cases.iter().any(|&c| self.contains(c)));
                 reached.map(|cases| cases[0]).collect()
             }
         };
@@ -78,20 +91,32 @@ impl CharSet {
 
     pub fn contains(&self, c: char) -> bool {
         let ranges = self.0.ranges();
-        ranges.get(ranges.partition_point(|range| range.end() < c)).is_some_and(|range| range.start() <= c)
+        ranges
+            .get(ranges.partition_point(|range| range.end() < c))
+            .is_some_and(|range| range.start() <= c)
     }
 
     /// Each character at which membership changes.
     pub fn edges(&self) -> impl Iterator<Item = char> {
         let after = |c: char| (c..=char::MAX).nth(1);
-        self.0.iter().flat_map(move |range| [Some(range.start()), after(range.end())]).flatten()
+        self.0
+            .iter()
+            .flat_map(move |range| [Some(range.start()), after(range.end())])
+            .flatten()
     }
 
     pub fn render(&self) -> String {
         let code = |c: char| format!(r"\x{{{:x}}}", u32::from(c));
-        let ranges: String =
-            self.0.iter().map(|range| code(range.start()) + "-" + &code(range.end())).collect();
-        if ranges.is_empty() { r"[^\x00-\x{10ffff}]".into() } else { format!("[{ranges}]") }
+        let ranges: String = self
+            .0
+            .iter()
+            .map(|range| code(range.start()) + "-" + &code(range.end()))
+            .collect();
+        if ranges.is_empty() {
+            r"[^\x00-\x{10ffff}]".into()
+        } else {
+            format!("[{ranges}]")
+        }
     }
 }
 
@@ -99,7 +124,10 @@ impl CharSet {
 fn cases_of(c: char) -> [char; 3] {
     fn simple(c: char, mut mapped: impl ExactSizeIterator<Item = char>) -> char {
         let one_to_one = mapped.len() == 1 || c == 'İ';
-        mapped.next().filter(|&to| one_to_one && ASSIGNED.contains(c) && ASSIGNED.contains(to)).unwrap_or(c)
+        mapped
+            .next()
+            .filter(|&to| one_to_one && ASSIGNED.contains(c) && ASSIGNED.contains(to))
+            .unwrap_or(c)
     }
     let upper = simple(c, c.to_uppercase());
     [c, upper, simple(upper, upper.to_lowercase())]
@@ -107,7 +135,9 @@ fn cases_of(c: char) -> [char; 3] {
 
 impl FromIterator<char> for CharSet {
     fn from_iter<I: IntoIterator<Item = char>>(chars: I) -> Self {
-        Self(ClassUnicode::new(chars.into_iter().map(|c| ClassUnicodeRange::new(c, c))))
+        Self(ClassUnicode::new(
+            chars.into_iter().map(|c| ClassUnicodeRange::new(c, c)),
+        ))
     }
 }
 

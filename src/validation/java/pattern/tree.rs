@@ -54,14 +54,21 @@ impl Node {
     pub const EMPTY: Self = Self::Sequence(Vec::new());
 
     pub fn repeat(self, min: u32, max: Option<u32>) -> Self {
-        Self::Repeat { body: Box::new(self), min, max, lazy: false }
+        Self::Repeat {
+            body: Box::new(self),
+            min,
+            max,
+            lazy: false,
+        }
     }
 
     /// Whether this node or any below it passes the test.
     pub fn any<'a>(&'a self, test: &mut impl FnMut(&'a Self) -> bool) -> bool {
         test(self)
             || match self {
-                Self::Sequence(nodes) | Self::Choice(nodes) => nodes.iter().any(|node| node.any(test)),
+                Self::Sequence(nodes) | Self::Choice(nodes) => {
+                    nodes.iter().any(|node| node.any(test))
+                }
                 Self::Group(_, body) | Self::Repeat { body, .. } => body.any(test),
                 _ => false,
             }
@@ -77,15 +84,23 @@ impl Node {
             Self::Group(_, body) => body.width(),
             Self::Backreference { .. } => (0, None),
             Self::Sequence(nodes) => nodes.iter().map(Self::width).fold((0, Some(0)), |a, b| {
-                (a.0.saturating_add(b.0), a.1.zip(b.1).map(|(a, b)| a.saturating_add(b)))
+                (
+                    a.0.saturating_add(b.0),
+                    a.1.zip(b.1).map(|(a, b)| a.saturating_add(b)),
+                )
             }),
             Self::Choice(nodes) => nodes
                 .iter()
                 .map(Self::width)
-                .fold((u32::MAX, Some(0)), |a, b| (a.0.min(b.0), a.1.zip(b.1).map(|(a, b)| a.max(b)))),
+                .fold((u32::MAX, Some(0)), |a, b| {
+                    (a.0.min(b.0), a.1.zip(b.1).map(|(a, b)| a.max(b)))
+                }),
             Self::Repeat { body, min, max, .. } => {
                 let (fewest, most) = body.width();
-                (fewest.saturating_mul(*min), most.zip(*max).map(|(a, b)| a.saturating_mul(b)))
+                (
+                    fewest.saturating_mul(*min),
+                    most.zip(*max).map(|(a, b)| a.saturating_mul(b)),
+                )
             }
         }
     }
@@ -93,7 +108,10 @@ impl Node {
     pub fn needs_backtracking(&self) -> bool {
         self.any(&mut |node| match node {
             Self::Group(kind, _) => *kind != Group::Capture,
-            _ => matches!(node, Self::Backreference { .. } | Self::EndOfLastLine { .. }),
+            _ => matches!(
+                node,
+                Self::Backreference { .. } | Self::EndOfLastLine { .. }
+            ),
         })
     }
 
@@ -104,21 +122,29 @@ impl Node {
             Self::EndOfLastLine { .. } => *self = Self::End,
             Self::Sequence(nodes) => nodes.last_mut().into_iter().for_each(Self::simplify_end),
             Self::Choice(nodes) => nodes.iter_mut().for_each(Self::simplify_end),
-            Self::Group(Group::Capture, body) | Self::Repeat { body, max: Some(1), .. } => {
-                body.simplify_end()
-            }
+            Self::Group(Group::Capture, body)
+            | Self::Repeat {
+                body, max: Some(1), ..
+            } => body.simplify_end(),
             _ => {}
         }
     }
 
     pub fn render(&self, alphabet: &Alphabet) -> String {
-        let all = |nodes: &[Self]| nodes.iter().map(|node| node.render(alphabet)).collect::<Vec<_>>();
+        let all = |nodes: &[Self]| {
+            nodes
+                .iter()
+                .map(|node| node.render(alphabet))
+                .collect::<Vec<_>>()
+        };
         match self {
             Self::Char(set) => alphabet.reduce(set).render(),
             Self::LineBreak => anchors::any_line_break().render(alphabet),
             Self::Start => r"\A".into(),
             Self::End => r"\z".into(),
-            Self::EndOfLastLine { unix_lines } => anchors::end_of_last_line(*unix_lines).render(alphabet),
+            Self::EndOfLastLine { unix_lines } => {
+                anchors::end_of_last_line(*unix_lines).render(alphabet)
+            }
             Self::Sequence(nodes) => all(nodes).concat(),
             Self::Choice(nodes) => format!("(?:{})", all(nodes).join("|")),
             Self::Group(kind, body) => {
@@ -134,11 +160,24 @@ impl Node {
             }
             // The backtracking engine will not repeat what consumes nothing, and once is enough.
             Self::Repeat { body, min, .. } if body.width().1 == Some(0) => {
-                format!("(?:{}{})", body.render(alphabet), if *min == 0 { "|" } else { "" })
+                format!(
+                    "(?:{}{})",
+                    body.render(alphabet),
+                    if *min == 0 { "|" } else { "" }
+                )
             }
-            Self::Repeat { body, min, max, lazy } => {
+            Self::Repeat {
+                body,
+                min,
+                max,
+                lazy,
+            } => {
                 let max = max.map_or(String::new(), |max| max.to_string());
-                format!("(?:{}){{{min},{max}}}{}", body.render(alphabet), if *lazy { "?" } else { "" })
+                format!(
+                    "(?:{}){{{min},{max}}}{}",
+                    body.render(alphabet),
+                    if *lazy { "?" } else { "" }
+                )
             }
             Self::Backreference { group, ignore_case } => {
                 format!(r"(?{}:\{group})", if *ignore_case { "i" } else { "" })
