@@ -2,6 +2,7 @@
 //! engine's own spans and pipeline.
 
 mod destination;
+mod extract;
 mod manifest;
 mod tables;
 mod upload;
@@ -10,7 +11,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::Context;
-use bytes::Bytes;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -18,16 +18,12 @@ pub use destination::Destination;
 pub use manifest::{Manifest, TableEntry};
 pub use tables::table_names;
 
-use crate::error::{Error, Result, interruptible};
-use crate::schedule::Buffer;
-use crate::schedule::pipeline::{Limits, Pipeline, Read, Stage};
-use crate::store::heap::{self, Allowance, SPAN_BLOCKS, Span};
+use crate::error::interruptible;
+use crate::store::heap::{self, SPAN_BLOCKS};
 use crate::store::snapshot::{self, TableReader};
 use crate::store::{Connector, Pool};
+use extract::Extractor;
 use upload::Upload;
-
-/// Exported rows are small and need no writing back, so bytes alone should end a batch.
-const BATCH_ROWS: usize = 100_000;
 
 pub struct Export {
     pub tables: Vec<&'static str>,
@@ -84,15 +80,13 @@ impl Export {
 
             let (batches, gathered) = mpsc::channel(1);
             let reader = TableReader::new(&manifest.snapshot, table, &entry.columns, since);
-            let extract = self.extract(
-                Extractor {
-                    pool: pool.clone(),
-                    reader,
-                    batches,
-                    progress: progress.clone(),
-                },
-                spans,
-            );
+            let extractor = Extractor {
+                pool: pool.clone(),
+                reader,
+                batches,
+                progress: progress.clone(),
+            };
+            let extract = extractor.run(spans, self.workers, self.buffer_bytes);
             let mut upload = Upload::new(destination, manifest.run, &entry.file, self.part_bytes);
             let write = async {
                 tokio::try_join!(extract, upload.gather(gathered))?;
@@ -108,54 +102,5 @@ impl Export {
         }
         interruptible(stop, destination.finish_run(&manifest)).await?;
         Ok(manifest)
-    }
-
-    async fn extract(&self, extractor: Extractor, spans: Vec<Span>) -> anyhow::Result<()> {
-        let share = Buffer::new(self.buffer_bytes, 1, Default::default()).share();
-        let limits = Limits {
-            chunk_rows: BATCH_ROWS,
-            chunks_in_flight: self.workers + 1,
-        };
-        let mut pipeline = Pipeline::new(extractor, share, limits);
-        pipeline.extend(spans);
-        // It is stopped by being dropped: nothing that is in flight needs recording.
-        Ok(pipeline.drain(&CancellationToken::new()).await?)
-    }
-}
-
-struct Extractor {
-    pool: Arc<Pool>,
-    reader: TableReader,
-    batches: mpsc::Sender<Bytes>,
-    progress: Arc<TableProgress>,
-}
-
-impl Stage for Extractor {
-    type Slice = Span;
-    type Chunk = Vec<u8>;
-
-    async fn read(&self, span: &mut Span, allowance: Allowance) -> Result<Read<Self>> {
-        let (chunk, filled) = self
-            .reader
-            .read(&mut *self.pool.acquire().await?, span, allowance)
-            .await?;
-        let rest = filled.split(span);
-        self.progress.rows.fetch_add(filled.rows as u64, Relaxed);
-        self.progress
-            .blocks_read
-            .fetch_add(heap::blocks_in(span).into(), Relaxed);
-        Ok(Read {
-            chunk,
-            filled,
-            rest,
-        })
-    }
-
-    async fn handle(&self, lines: Vec<u8>) -> Result<()> {
-        // An exact copy: the batch may wait a long time in its part, and spare capacity would too.
-        self.batches
-            .send(Bytes::copy_from_slice(&lines))
-            .await
-            .map_err(|_| Error::Withdrawn)
     }
 }

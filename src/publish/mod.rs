@@ -1,5 +1,6 @@
 //! Where events go.
 
+mod access;
 mod pubsub;
 mod showcase;
 pub mod topics;

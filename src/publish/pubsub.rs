@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 
 use bytes::Bytes;
-use google_cloud_auth::credentials::{self, Credentials};
 use google_cloud_gax::error::rpc::Code;
 use google_cloud_gax::retry_policy::{NeverRetry, RetryPolicyExt};
 use google_cloud_pubsub::client::BasePublisher;
 use google_cloud_pubsub::error::PublishError;
 use google_cloud_pubsub::model::Message;
 
+use super::access::access;
 use crate::error::{Error, Result};
 use crate::settings::PubSubSettings;
 
@@ -98,23 +98,6 @@ impl PubSub {
             .expect("not poisoned")
             .insert(topic.to_owned(), client.clone());
         Ok(client)
-    }
-}
-
-/// The endpoint, and Application Default Credentials unless that is an emulator.
-pub(super) fn access(settings: &PubSubSettings) -> Result<(String, Credentials)> {
-    if let Some(host) = &settings.emulator_host {
-        return Ok((
-            format!("http://{host}"),
-            credentials::anonymous::Builder::new().build(),
-        ));
-    }
-    match credentials::Builder::default().build() {
-        Ok(credentials) => Ok((settings.endpoint.clone(), credentials)),
-        // The cause can quote the credentials file.
-        Err(_) => Err(Error::PubSub(
-            "cannot read the credentials: check GOOGLE_APPLICATION_CREDENTIALS".into(),
-        )),
     }
 }
 

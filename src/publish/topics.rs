@@ -4,7 +4,8 @@ use google_cloud_gax::error::rpc::Code;
 use google_cloud_gax::retry_policy::NeverRetry;
 use google_cloud_pubsub::client::{SchemaService, SubscriptionAdmin, TopicAdmin};
 
-use super::pubsub::{access, explain, within};
+use super::access::access;
+use super::pubsub::{explain, within};
 use crate::settings::PubSubSettings;
 
 const PUBLISH: &str = "pubsub.topics.publish";
