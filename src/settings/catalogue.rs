@@ -72,6 +72,9 @@ const FIXED: &[(&str, &[&str], &str)] = &[
     ("engine.max_backoff_seconds", &[], "10"),
     ("engine.lease_seconds", &[], "8"),
     ("engine.shutdown_seconds", &[], "25"),
+    ("consumer.follow", &[], "true"),
+    ("consumer.window", &[], "10000"),
+    ("consumer.patience_seconds", &[], "300"),
     (
         "health.file",
         &["HEALTHCHECK_FILENAME"],

@@ -27,6 +27,7 @@ pub struct Settings {
     pub database: DatabaseSettings,
     pub pubsub: PubSubSettings,
     pub engine: EngineSettings,
+    pub consumer: ConsumerSettings,
     pub health: HealthSettings,
     pub logging: LoggingSettings,
 }
@@ -63,6 +64,13 @@ pub struct EngineSettings {
 }
 
 #[derive(Debug, Clone)]
+pub struct ConsumerSettings {
+    pub follow: bool,
+    pub window: usize,
+    pub patience: Duration,
+}
+
+#[derive(Debug, Clone)]
 pub struct HealthSettings {
     pub file: PathBuf,
     pub interval: Duration,
@@ -89,6 +97,7 @@ impl Sources {
             pubsub: self.pubsub()?,
             database: self.database()?,
             engine: self.engine()?,
+            consumer: self.consumer()?,
             health: self.health()?,
             logging: self.logging()?,
         })
@@ -165,6 +174,18 @@ impl Sources {
             max_backoff: self.seconds("engine.max_backoff_seconds")?,
             lease: self.seconds("engine.lease_seconds")?,
             shutdown_deadline: self.seconds("engine.shutdown_seconds")?,
+        })
+    }
+
+    pub fn consumer(&self) -> Checked<ConsumerSettings> {
+        Ok(ConsumerSettings {
+            follow: self.required("consumer.follow", |flag| {
+                flag.to_lowercase()
+                    .parse()
+                    .map_err(|_| "must be true or false".into())
+            })?,
+            window: self.number("consumer.window", 1..=1_000_000)?,
+            patience: self.seconds("consumer.patience_seconds")?,
         })
     }
 
