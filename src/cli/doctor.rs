@@ -28,7 +28,7 @@ pub async fn run(sources: &Sources) -> anyhow::Result<Exit> {
     report.setting(sources.engine())?;
     report.setting(sources.health())?;
     report.setting(sources.logging())?;
-    report.setting(sources.export_part_bytes())?;
+    report.setting(sources.export())?;
     if let Some(settings) = report.setting(sources.database())? {
         report.database(&settings).await?;
     }

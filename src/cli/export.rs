@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Exit;
 use super::terminal::{self, Bar};
-use crate::export::{Destination, Export, TableEntry, TableProgress, table_names};
+use crate::export::{Destination, Export, PersonalData, TableEntry, TableProgress, table_names};
 use crate::settings::Sources;
 use crate::store::Connector;
 
@@ -26,7 +26,10 @@ pub struct Args {
     /// How many connections read at once [default: engine.workers]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     workers: Option<u16>,
-    /// Also export columns that can hold respondents' data, and unknown ones
+    /// Also export cases.sample, but not cases.sample_sensitive
+    #[arg(long)]
+    include_sample: bool,
+    /// Also export all columns that can hold respondents' data, and unknown ones
     #[arg(long)]
     include_personal_data: bool,
     /// Print the manifest instead of a table
@@ -35,25 +38,30 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, sources: &Sources, stop: &CancellationToken) -> anyhow::Result<Exit> {
-    let (database, engine) = (sources.database()?, sources.engine()?);
+    let (database, engine, settings) = (sources.database()?, sources.engine()?, sources.export()?);
     let wanted =
         |table: &&str| args.table.is_empty() || args.table.iter().any(|named| named == table);
     let export = Export {
         tables: table_names().into_iter().filter(wanted).collect(),
         incremental: args.incremental,
-        include_personal_data: args.include_personal_data,
+        personal_data: match (args.include_personal_data, args.include_sample) {
+            (true, _) => PersonalData::All,
+            (false, true) => PersonalData::Sample,
+            (false, false) => PersonalData::None,
+        },
         // One connection keeps the snapshot.
         workers: args
             .workers
             .map_or(engine.workers, usize::from)
             .min(database.max_connections - 1),
         buffer_bytes: engine.buffer_bytes,
-        part_bytes: sources.export_part_bytes()?,
+        part_bytes: settings.part_bytes,
     };
-    if args.include_personal_data {
+    if export.personal_data != PersonalData::None {
         umask(Mode::S_IRWXG | Mode::S_IRWXO);
     }
-    let (connector, destination) = (Connector::new(&database)?, Destination::open(&args.to)?);
+    let connector = Connector::new(&database)?;
+    let destination = Destination::open(&args.to, settings.timeout)?;
     let manifest = {
         let bar = Bar::new("Exporting");
         export

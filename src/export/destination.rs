@@ -1,22 +1,26 @@
 //! Where runs are kept: numbered folders, each finished by its manifest.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
 use url::Url;
 
+use super::credentials;
 use super::manifest::{FORMAT_VERSION, Manifest};
+use crate::settings::ExportSettings;
 
 const MANIFEST: &str = "manifest.json";
 /// Taken by the first exporter to create it, so two never share a folder.
 const CLAIM: &str = "_started";
-/// A part is one request, and the client's own half minute is too short for a slow link.
-const REQUEST_TIMEOUT: &str = "10m";
+/// A request is tried again for this long from its first start, so one that timed out has another
+/// go. The client repeats it with the same signature or token, which limits this to five minutes.
+const RETRY_FOR: Duration = ExportSettings::LONGEST_TIMEOUT.saturating_add(Duration::from_secs(45));
 
 pub struct Destination {
     pub(super) store: Arc<dyn ObjectStore>,
@@ -25,7 +29,7 @@ pub struct Destination {
 
 impl Destination {
     /// A folder, `s3://bucket/prefix` or `gs://bucket/prefix`. Credentials come from the environment.
-    pub fn open(address: &str) -> anyhow::Result<Self> {
+    pub fn open(address: &str, timeout: Duration) -> anyhow::Result<Self> {
         if !address.contains("://") {
             std::fs::create_dir_all(address).with_context(|| format!("cannot create {address}"))?;
             let store = LocalFileSystem::new_with_prefix(address)?.with_fsync(true);
@@ -35,20 +39,33 @@ impl Destination {
             });
         }
         let url = Url::parse(address).context("--to is not a URL")?;
+        let timeout = humantime::format_duration(timeout).to_string();
+        let retry = RetryConfig {
+            retry_timeout: RETRY_FOR,
+            ..RetryConfig::default()
+        };
         let store: Arc<dyn ObjectStore> = match url.scheme() {
             "s3" => {
-                let timeout = AmazonS3ConfigKey::Client(ClientConfigKey::Timeout);
+                let builder = AmazonS3Builder::from_env().with_url(address);
+                credentials::vet_s3(&builder)?;
+                let key = AmazonS3ConfigKey::Client(ClientConfigKey::Timeout);
                 Arc::new(
-                    AmazonS3Builder::from_env()
-                        .with_url(address)
-                        .with_config(timeout, REQUEST_TIMEOUT)
+                    builder
+                        .with_config(key, timeout)
+                        .with_retry(retry)
                         .build()?,
                 )
             }
             "gs" => {
-                let timeout = GoogleConfigKey::Client(ClientConfigKey::Timeout);
                 let builder = GoogleCloudStorageBuilder::from_env().with_url(address);
-                Arc::new(builder.with_config(timeout, REQUEST_TIMEOUT).build()?)
+                credentials::vet_cloud_storage(&builder)?;
+                let key = GoogleConfigKey::Client(ClientConfigKey::Timeout);
+                Arc::new(
+                    builder
+                        .with_config(key, timeout)
+                        .with_retry(retry)
+                        .build()?,
+                )
             }
             other => bail!("--to must be a folder, s3://… or gs://…, not {other}://…"),
         };

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::tables::loses_rows;
 use crate::store::snapshot::{Column, Snapshot};
 
 pub const FORMAT_VERSION: u32 = 1;
@@ -55,6 +56,7 @@ impl TableEntry {
             .iter()
             .find_map(|run| Some((run, run.table(&self.name)?)));
         let distrust = match base {
+            _ if loses_rows(&self.name) => "its rows are deleted once published",
             None => "no earlier run has this table",
             Some((run, table)) if run.snapshot.history != now.history || table.oid != self.oid => {
                 "the last run read another cluster, timeline, database or table"

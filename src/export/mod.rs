@@ -1,6 +1,7 @@
 //! Extracts tables to JSON Lines. Each is cut into batches that share all workers, through the
 //! engine's own spans and pipeline.
 
+mod credentials;
 mod destination;
 mod extract;
 mod manifest;
@@ -16,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use destination::Destination;
 pub use manifest::{Manifest, TableEntry};
-pub use tables::table_names;
+pub use tables::{PersonalData, table_names};
 
 use crate::error::interruptible;
 use crate::store::heap::{self, SPAN_BLOCKS};
@@ -28,7 +29,7 @@ use upload::Upload;
 pub struct Export {
     pub tables: Vec<&'static str>,
     pub incremental: bool,
-    pub include_personal_data: bool,
+    pub personal_data: PersonalData,
     pub workers: usize,
     pub buffer_bytes: usize,
     pub part_bytes: usize,
@@ -65,7 +66,7 @@ impl Export {
 
         for &table in &self.tables {
             let (oid, columns) = snapshot::describe(&mut keeper, table).await?;
-            let mut entry = tables::plan(table, oid, columns, self.include_personal_data);
+            let mut entry = tables::plan(table, oid, columns, self.personal_data);
             let since = self
                 .incremental
                 .then(|| entry.base_on(&earlier, &manifest.snapshot))
@@ -87,15 +88,13 @@ impl Export {
                 progress: progress.clone(),
             };
             let extract = extractor.run(spans, self.workers, self.buffer_bytes);
-            let mut upload = Upload::new(destination, manifest.run, &entry.file, self.part_bytes);
-            let write = async {
-                tokio::try_join!(extract, upload.gather(gathered))?;
-                upload.finish().await
+            let upload = Upload {
+                store: &*destination.store,
+                path: destination.path(manifest.run, &entry.file),
+                part_bytes: self.part_bytes,
+                stop,
             };
-            let written = interruptible(stop, write).await;
-            if written.is_err() {
-                upload.abort().await;
-            }
+            let written = upload.write(extract, gathered).await;
             entry.bytes = written.with_context(|| format!("table {table}"))?;
             entry.rows = progress.rows.load(Relaxed);
             manifest.tables.push(entry);

@@ -31,6 +31,26 @@ const IMPERSONAL_COLUMNS: [(&str, &str); 5] = [
     ),
 ];
 
+/// How much personal data an export takes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum PersonalData {
+    None,
+    /// `cases.sample`: the fields that the survey does not mark as sensitive.
+    Sample,
+    All,
+}
+
+impl PersonalData {
+    fn includes(self, table: &str, column: &str) -> bool {
+        self == Self::All || self == Self::Sample && (table, column) == ("cases", "sample")
+    }
+}
+
+/// A table that loses rows in the ordinary way of things, which its changes would never show.
+pub fn loses_rows(table: &str) -> bool {
+    table == "job_row"
+}
+
 pub fn table_names() -> [&'static str; 5] {
     IMPERSONAL_COLUMNS.map(|(table, _)| table)
 }
@@ -39,14 +59,15 @@ pub fn plan(
     table: &str,
     oid: i64,
     columns: Vec<Column>,
-    include_personal_data: bool,
+    personal_data: PersonalData,
 ) -> TableEntry {
     let impersonal = IMPERSONAL_COLUMNS
         .iter()
         .find(|(name, _)| *name == table)
         .map_or("", |(_, columns)| columns);
     let (columns, omitted): (_, Vec<_>) = columns.into_iter().partition(|column| {
-        include_personal_data || impersonal.split(' ').any(|name| name == column.name)
+        personal_data.includes(table, &column.name)
+            || impersonal.split(' ').any(|name| name == column.name)
     });
     TableEntry {
         name: table.to_owned(),

@@ -1,96 +1,90 @@
-//! A table's manager: gathers the workers' batches into parts, and uploads them.
+//! Uploads a table's batches as one object, in parts of equal size.
 
-use std::sync::Arc;
-
+use async_trait::async_trait;
 use bytes::Bytes;
 use object_store::path::Path;
-use object_store::{MultipartUpload, ObjectStore, ObjectStoreExt, PutPayloadMut};
+use object_store::{
+    MultipartUpload, ObjectStore, ObjectStoreExt, PutPayload, PutResult, UploadPart, WriteMultipart,
+};
 use tokio::sync::mpsc::Receiver;
-use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
-use super::Destination;
+use crate::error::interruptible;
 
-/// With the one being filled, this bounds memory at three parts.
-const PARTS_IN_FLIGHT: usize = 2;
+/// Those in flight and the one being filled, which is what bounds memory.
+const PARTS_HELD: usize = 3;
 
-pub struct Upload {
-    store: Arc<dyn ObjectStore>,
-    path: Path,
-    part_bytes: usize,
-    filling: PutPayloadMut,
-    bytes: u64,
-    /// Begun with the first full part; a smaller table is a single request.
-    multipart: Option<Box<dyn MultipartUpload>>,
-    in_flight: JoinSet<object_store::Result<()>>,
+pub struct Upload<'a> {
+    pub store: &'a dyn ObjectStore,
+    pub path: Path,
+    pub part_bytes: usize,
+    pub stop: &'a CancellationToken,
 }
 
-impl Upload {
-    pub fn new(destination: &Destination, run: u32, file: &str, part_bytes: usize) -> Self {
-        Self {
-            store: destination.store.clone(),
-            path: destination.path(run, file),
-            part_bytes,
-            filling: PutPayloadMut::new(),
-            bytes: 0,
-            multipart: None,
-            in_flight: JoinSet::new(),
-        }
-    }
-
-    /// Takes batches until their senders are gone. The store's client retries a part that fails.
-    pub async fn gather(&mut self, mut batches: Receiver<Bytes>) -> anyhow::Result<()> {
-        while let Some(batch) = batches.recv().await {
-            self.bytes += batch.len() as u64;
-            self.filling.push(batch);
-            if self.filling.content_length() >= self.part_bytes {
-                self.send_part().await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Makes the object appear, and returns its size.
-    pub async fn finish(&mut self) -> anyhow::Result<u64> {
-        if self.multipart.is_some() && !self.filling.is_empty() {
-            self.send_part().await?;
-        }
-        self.wait_until_in_flight(0).await?;
-        match &mut self.multipart {
-            Some(multipart) => multipart.complete().await?,
-            None => {
-                self.store
-                    .put(&self.path, std::mem::take(&mut self.filling).freeze())
-                    .await?
-            }
+impl Upload<'_> {
+    /// Takes the batches that `extract` sends, and returns the object's size. On a failure or a
+    /// stop, neither the object nor its parts are left.
+    pub async fn write(
+        self,
+        extract: impl Future<Output = anyhow::Result<()>>,
+        mut batches: Receiver<Bytes>,
+    ) -> anyhow::Result<u64> {
+        let begin = async { Ok(self.store.put_multipart(&self.path).await?) };
+        let upload = Stoppable {
+            upload: interruptible(self.stop, begin).await?,
+            stop: self.stop.clone(),
         };
-        Ok(self.bytes)
-    }
-
-    /// The failure that led here is the one to report, and without a manifest the run is ignored.
-    pub async fn abort(mut self) {
-        self.in_flight.shutdown().await;
-        if let Some(mut multipart) = self.multipart {
-            let _ = multipart.abort().await;
-        }
-    }
-
-    async fn send_part(&mut self) -> anyhow::Result<()> {
-        self.wait_until_in_flight(PARTS_IN_FLIGHT - 1).await?;
-        let multipart = match &mut self.multipart {
-            Some(multipart) => multipart,
-            None => self
-                .multipart
-                .insert(self.store.put_multipart(&self.path).await?),
+        let mut writer = WriteMultipart::new_with_chunk_size(Box::new(upload), self.part_bytes);
+        let mut bytes = 0;
+        let gather = async {
+            while let Some(batch) = batches.recv().await {
+                writer.wait_for_capacity(PARTS_HELD).await?;
+                bytes += batch.len() as u64;
+                writer.put(batch);
+            }
+            Ok(())
         };
-        self.in_flight
-            .spawn(multipart.put_part(std::mem::take(&mut self.filling).freeze()));
-        Ok(())
+        let both = async { tokio::try_join!(extract, gather) };
+        if let Err(failure) = interruptible(self.stop, both).await {
+            // The first failure is the one to report, and without a manifest the run is ignored.
+            let _ = writer.abort().await;
+            return Err(failure);
+        }
+        writer.finish().await?;
+        Ok(bytes)
+    }
+}
+
+/// An upload whose requests fail on a stop. `WriteMultipart::finish` aborts when one fails, whereas
+/// dropping it would leave the parts behind.
+#[derive(Debug)]
+struct Stoppable {
+    upload: Box<dyn MultipartUpload>,
+    stop: CancellationToken,
+}
+
+#[async_trait]
+impl MultipartUpload for Stoppable {
+    fn put_part(&mut self, data: PutPayload) -> UploadPart {
+        Box::pin(until(self.stop.clone(), self.upload.put_part(data)))
     }
 
-    async fn wait_until_in_flight(&mut self, most: usize) -> anyhow::Result<()> {
-        while self.in_flight.len() > most {
-            self.in_flight.join_next().await.transpose()?.transpose()?;
-        }
-        Ok(())
+    async fn complete(&mut self) -> object_store::Result<PutResult> {
+        until(self.stop.clone(), self.upload.complete()).await
     }
+
+    async fn abort(&mut self) -> object_store::Result<()> {
+        self.upload.abort().await
+    }
+}
+
+async fn until<T>(
+    stop: CancellationToken,
+    request: impl Future<Output = object_store::Result<T>>,
+) -> object_store::Result<T> {
+    let outcome = stop.run_until_cancelled(request).await;
+    outcome.ok_or_else(|| object_store::Error::Generic {
+        store: "upload",
+        source: "interrupted".into(),
+    })?
 }

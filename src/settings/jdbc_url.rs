@@ -25,6 +25,9 @@ const SECURITY_PREFIXES: [&str; 15] = [
     "service",
 ];
 
+/// Parameters whose values reach logs and messages.
+const SHOWN: [&str; 5] = ["user", "sslrootcert", "sslcert", "sslkey", "unixsocketpath"];
+
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
 pub enum TlsMode {
     Disable,
@@ -75,7 +78,11 @@ impl JdbcUrl {
         let is_host = authority
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || "-._:[]".contains(c));
-        if !is_host || database.contains(['/', '=', '&', '@']) || database.is_empty() {
+        if !is_host
+            || database.contains(['/', '&', '@'])
+            || runs_on(database)
+            || database.is_empty()
+        {
             return Err(FORM.into());
         }
         let server = Url::parse(&format!("postgresql://{authority}")).map_err(|_| FORM)?;
@@ -86,9 +93,7 @@ impl JdbcUrl {
             },
             port: server.port().unwrap_or(5432),
             socket_folder: None,
-            database: form_urlencoded::parse(database.as_bytes())
-                .map(|(name, _)| name)
-                .collect(),
+            database: decode(database),
             user: None,
             password: None,
             tls: TlsMode::Prefer,
@@ -102,17 +107,25 @@ impl JdbcUrl {
 
     fn apply(&mut self, query: &str) -> Result<(), String> {
         let (mut mode, mut ssl, mut needs_socket) = (None, false, false);
-        for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+        for parameter in query.split('&') {
+            let (name, written) = parameter.split_once('=').unwrap_or((parameter, ""));
+            let (name, value) = (decode(name), decode(written));
             match (
                 name.to_ascii_lowercase().as_str(),
                 value.to_ascii_lowercase().as_str(),
             ) {
-                ("user", _) => self.user = Some(value.into()),
-                ("password", _) => self.password = Some(value.into()),
-                ("sslrootcert", _) => self.root_certificate = Some(value.as_ref().into()),
-                ("sslcert", _) => self.client_certificate = Some(value.as_ref().into()),
-                ("sslkey", _) => self.client_key = Some(value.as_ref().into()),
-                ("unixsocketpath", _) => self.socket_folder = Some(value.as_ref().into()),
+                (name, _) if SHOWN.contains(&name) && runs_on(written) => {
+                    return Err(format!(
+                        "has a ? or = in the value of {name}: put & between parameters, \
+                         and write a real ? or = as %3F or %3D"
+                    ));
+                }
+                ("user", _) => self.user = Some(value),
+                ("password", _) => self.password = Some(value),
+                ("sslrootcert", _) => self.root_certificate = Some(value.into()),
+                ("sslcert", _) => self.client_certificate = Some(value.into()),
+                ("sslkey", _) => self.client_key = Some(value.into()),
+                ("unixsocketpath", _) => self.socket_folder = Some(value.into()),
                 ("sslmode", wanted) => {
                     let known = TlsMode::NAMES.iter().find(|(name, _)| *name == wanted);
                     mode = Some(known.ok_or("has an unknown sslmode")?.1);
@@ -127,17 +140,19 @@ impl JdbcUrl {
                 | ("sslresponsetimeout", _)
                 | ("enableiamauth", "false")
                 | ("gssencmode" | "channelbinding", "disable" | "allow" | "prefer") => {}
-                (other, _)
-                    if SECURITY_PREFIXES
-                        .iter()
-                        .any(|prefix| other.starts_with(prefix)) =>
-                {
-                    let name: String = name.chars().take_while(char::is_ascii_alphabetic).collect();
-                    return Err(format!(
-                        "has the parameter {name}, which affects security and is not supported"
-                    ));
+                (other, _) => {
+                    let mut prefixes = SECURITY_PREFIXES.iter();
+                    if let Some(prefix) = prefixes.find(|&prefix| other.starts_with(prefix)) {
+                        // With no value after it, the name may have run into one.
+                        let name: String = match written {
+                            "" => format!("{prefix}…"),
+                            _ => name.chars().take_while(char::is_ascii_alphabetic).collect(),
+                        };
+                        return Err(format!(
+                            "has the parameter {name}, which affects security and is not supported"
+                        ));
+                    }
                 }
-                _ => {}
             }
         }
         self.tls = match mode {
@@ -155,6 +170,17 @@ impl JdbcUrl {
             _ => Ok(()),
         }
     }
+}
+
+fn decode(written: &str) -> String {
+    let escaped = written.replace('=', "%3D");
+    let names = form_urlencoded::parse(escaped.as_bytes()).map(|(name, _)| name);
+    names.collect()
+}
+
+/// Whether a value has swallowed the next parameter, whatever was typed in place of the `&`.
+fn runs_on(written: &str) -> bool {
+    written.contains(['?', '=']) || decode(written).to_lowercase().contains("password=")
 }
 
 /// The URL as we understood it, without credentials.

@@ -5,8 +5,10 @@ use std::path::Path;
 
 use config::{Config, File, FileFormat, Source};
 
-use super::catalogue::{OWN_PREFIX, Setting, catalogue};
-use super::jdbc_url::JdbcUrl;
+use super::environment::{is_service_link, relaxed, vet};
+use super::sections::RIVALS;
+use super::values::Parsed;
+use super::{Setting, catalogue};
 
 pub const DEFAULT_FILE: &str = "config/job-processor.toml";
 
@@ -21,6 +23,8 @@ struct Found {
     setting: Setting,
     text: String,
     origin: String,
+    /// Which of the setting's variables gave the text, the strongest being 0.
+    rank: usize,
 }
 
 impl Sources {
@@ -38,6 +42,7 @@ impl Sources {
         let found = |setting: Setting| Found {
             text: setting.default.into(),
             origin: "default".into(),
+            rank: usize::MAX,
             setting,
         };
         Self(
@@ -77,81 +82,59 @@ impl Sources {
         mut self,
         variables: impl IntoIterator<Item = (String, String)>,
     ) -> Result<Self, SettingError> {
-        let mut variables: BTreeMap<_, _> = variables
-            .into_iter()
-            .map(|(name, text)| (relaxed(&name), (name, text)))
-            .collect();
+        let (settings, mut given) = (catalogue(), BTreeMap::new());
+        for (name, text) in variables {
+            if !text.is_empty() && !is_service_link(&name, &text) {
+                vet(&name, &text, &settings).map_err(SettingError)?;
+                given.insert(relaxed(&name), (text, name));
+            }
+        }
         for found in self.0.values_mut() {
-            for name in found.setting.variables().iter().rev() {
-                if let Some((name, text)) = variables
-                    .remove(&relaxed(name))
-                    .filter(|(_, text)| !text.is_empty())
-                {
-                    (found.text, found.origin) = (text, name);
+            for (rank, name) in found.setting.variables().iter().enumerate().rev() {
+                if let Some((text, origin)) = given.remove(&relaxed(name)) {
+                    (found.text, found.origin, found.rank) = (text, origin, rank);
                 }
             }
         }
-        match variables
-            .values()
-            .find(|(name, _)| self.looks_like_ours(name))
-        {
-            Some((name, _)) => Err(SettingError(format!("{name} is not a setting"))),
-            None => Ok(self),
-        }
+        self.drop_weaker_rival();
+        Ok(self)
     }
 
-    /// Kubernetes adds `<SERVICE>_PORT…` and `<SERVICE>_SERVICE_…`, which may share our prefix.
-    fn looks_like_ours(&self, variable: &str) -> bool {
-        let section = variable
-            .strip_prefix(OWN_PREFIX)
-            .and_then(|rest| rest.split_once('_'));
-        section.is_some_and(|(section, name)| {
-            let section = format!("{}.", section.to_lowercase());
-            self.0.keys().any(|key| key.starts_with(&section))
-                && !name.contains("PORT")
-                && !name.contains("SERVICE")
-        })
+    fn drop_weaker_rival(&mut self) {
+        let mut rivals = RIVALS;
+        rivals.sort_by_key(|&key| self.0[key].rank);
+        if rivals.iter().all(|&key| !self.0[key].text.is_empty()) {
+            let weaker = self.0.get_mut(rivals[1]).expect("a setting");
+            weaker.text.clear();
+            weaker.origin += &format!(", outranked by {}", rivals[0]);
+        }
     }
 
     /// Each setting's key, value and origin, with secrets hidden.
     pub fn effective(&self) -> impl Iterator<Item = [String; 3]> {
-        self.0.iter().map(|(key, Found { text, origin, .. })| {
-            let shown = match key.as_str() {
-                "database.password" if !text.is_empty() => "(hidden)".into(),
-                "database.url" => {
-                    JdbcUrl::parse(text).map_or("(hidden)".into(), |url| url.to_string())
-                }
-                _ => text.clone(),
+        self.0.iter().map(|(key, found)| {
+            let shown = match found.setting.shown {
+                Some(show) if !found.text.is_empty() => show(&found.text),
+                _ => Some(found.text.clone()),
             };
-            [key.clone(), shown, origin.clone()]
+            let shown = shown.unwrap_or("(hidden)".into());
+            [key.clone(), shown, found.origin.clone()]
         })
     }
 
-    pub(super) fn optional<T>(
+    pub(super) fn parse<T>(
         &self,
         key: &str,
-        parse: impl FnOnce(&str) -> Result<T, String>,
-    ) -> Result<Option<T>, SettingError> {
-        let Found { text, origin, .. } = &self.0[key];
-        let parsed = (!text.is_empty()).then(|| parse(text)).transpose();
-        parsed.map_err(|fault| SettingError(format!("{key} (from {origin}) {fault}")))
-    }
-
-    pub(super) fn required<T>(
-        &self,
-        key: &str,
-        parse: impl FnOnce(&str) -> Result<T, String>,
+        parse: impl FnOnce(&str) -> Parsed<T>,
     ) -> Result<T, SettingError> {
-        self.optional(key, parse)?.ok_or_else(|| {
-            SettingError(format!(
-                "{key} is missing: set {}",
-                self.0[key].setting.variables().join(" or ")
-            ))
+        let found = &self.0[key];
+        parse(&found.text).map_err(|fault| {
+            SettingError(if found.text.is_empty() {
+                let variables = found.setting.variables().join(" or ");
+                format!("{key} is missing: set {variables}")
+            } else {
+                format!("{key} (from {}) {fault}", found.origin)
+            })
         })
     }
-}
-
-/// Spring ignores case and these separators in a variable's name.
-fn relaxed(name: &str) -> String {
-    name.replace(['-', '_', '.'], "").to_uppercase()
 }

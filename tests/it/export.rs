@@ -154,6 +154,25 @@ async fn personal_and_unknown_columns_are_left_out_and_named() {
 }
 
 #[tokio::test]
+async fn the_sample_can_be_exported_without_its_sensitive_part() {
+    let world = World::new().await;
+    world.tool.cases(world.exercise, 1).await;
+    let fields = r#"update cases set sample = '{"town": "Bala"}', sample_sensitive = '"SECRET"'"#;
+    world.tool.sql(fields).await;
+
+    let manifest = export(&world, &["--include-sample"]).await;
+    assert_eq!(
+        exported(&world, 1, "cases")[0]["sample"],
+        json!({ "town": "Bala" })
+    );
+    let [rows, cases] = [1, 2].map(|table| &manifest["tables"][table]["omitted_columns"]);
+    assert_eq!(*cases, json!(["sample_sensitive"]));
+    assert!(rows.as_array().unwrap().contains(&json!("row_data")));
+    let file = world.folder.path().join("out/000001/cases.jsonl");
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[tokio::test]
 async fn the_tables_agree_with_each_other_while_the_daemon_works() {
     let world = World::new().await;
     world.publishing_sample(30_000).await;
@@ -208,6 +227,74 @@ async fn an_incremental_export_has_the_changes_and_misses_no_late_commit() {
     assert_eq!(changes(&[EVERYTHING]).await, (None, sorted(cases)));
 }
 
+/// The manifest is spelt out as version 0.1.0 wrote it, with `job_row` as changes.
+#[tokio::test]
+async fn an_earlier_versions_run_is_continued_and_job_row_is_taken_whole() {
+    let world = World::alone().await;
+    world
+        .tool
+        .upload(world.exercise, "SAMPLE", &sample_rows(3))
+        .await;
+    let cases = world.tool.cases(world.exercise, 5).await;
+    let tables = ["--incremental", "--table", "job_row", "--table", "cases"];
+    let now = export(&world, &tables).await;
+    let table = |index: usize, columns: &[(&str, &str)]| {
+        let (name, oid) = (&now["tables"][index]["name"], &now["tables"][index]["oid"]);
+        let columns = columns
+            .iter()
+            .map(|(name, kind)| json!({ "name": name, "type": kind }));
+        json!({
+            "name": name, "file": format!("{}.jsonl", name.as_str().unwrap()), "oid": oid,
+            "columns": Vec::from_iter(columns), "omitted_columns": [], "rows": 0, "bytes": 0,
+            "since_run": 6, "whole_because": null,
+        })
+    };
+    let (text, time) = ("character varying(255)", "timestamp with time zone");
+    let row_columns = [
+        ("id", "uuid"),
+        ("job_row_status", text),
+        ("original_row_line_number", "integer"),
+        ("job_id", "uuid"),
+    ];
+    let case_columns = [
+        ("id", "uuid"),
+        ("collection_exercise_id", "uuid"),
+        ("case_ref", "bigint"),
+        ("secret_sequence_number", "integer"),
+        ("invalid", "boolean"),
+        ("refusal_received", text),
+        ("created_at", time),
+        ("last_updated_at", time),
+    ];
+    let history = "select concat(system_identifier, '/1/', oid) as text
+                   from pg_control_system(), pg_database where datname = current_database()";
+    let earlier = json!({
+        "format_version": 1,
+        "run": 7,
+        "snapshot": {
+            "time": "2026-03-03T09:30:00.123456Z",
+            "history": world.tool.select(history).await[0]["text"],
+            "xmin": now["snapshot"]["xmin"],
+            "xmax": now["snapshot"]["xmax"],
+        },
+        "tables": [table(0, &row_columns), table(1, &case_columns)],
+    });
+    std::fs::create_dir(world.folder.path().join("out/000007")).unwrap();
+    world.write("out/000007/manifest.json", earlier.to_string());
+    let changes = format!(
+        "delete from job_row where original_row_line_number = 1;
+         update cases set invalid = true where id = '{}'",
+        cases[0]
+    );
+    world.tool.sql(changes).await;
+
+    let next = export(&world, &tables).await;
+    let scope = |table: &Value| json!([table["since_run"], table["rows"]]);
+    assert_eq!(scope(&next["tables"][0]), json!([null, 2]));
+    assert_eq!(scope(&next["tables"][1]), json!([7, 1]));
+    assert_eq!(exported(&world, 8, "cases")[0]["id"], json!(cases[0]));
+}
+
 #[tokio::test]
 async fn a_last_run_that_cannot_be_compared_with_gives_a_whole_export() {
     let world = World::new().await;
@@ -244,7 +331,7 @@ async fn a_last_run_that_cannot_be_compared_with_gives_a_whole_export() {
 async fn a_run_that_was_killed_is_ignored() {
     let world = World::new().await;
     export(&world, &[]).await;
-    fill(&world).await;
+    world.tool.cases(world.exercise, 20).await;
     // Holds the export up between its claim on a folder and its manifest.
     let mut gate = world.tool.0.begin().await.unwrap();
     sqlx::query("lock table survey")
@@ -263,18 +350,25 @@ async fn a_run_that_was_killed_is_ignored() {
     assert_eq!(
         json!([
             manifest["run"],
-            manifest["tables"][1]["since_run"],
-            manifest["tables"][1]["rows"]
+            manifest["tables"][2]["since_run"],
+            manifest["tables"][2]["rows"]
         ]),
-        json!([3, 1, 12_000])
+        json!([3, 1, 20])
     );
 }
 
-/// An export to the server, through a proxy that may answer the upload of a part in its place.
+enum Fate {
+    Relayed,
+    Answered(StatusCode),
+    Unanswered,
+}
+
+/// An export of `job_row` and `cases` to the server, through a proxy that asks what becomes of each
+/// upload of a part, given how many came before it and its size.
 async fn to_s3(
     world: &World,
     s3: &S3,
-    on_part: impl Fn(usize) -> Option<StatusCode> + Send + Sync + 'static,
+    on_part: impl Fn(usize, usize) -> Fate + Send + Sync + 'static,
 ) -> Command {
     let (port, parts, on_part) = (s3.port, Arc::new(AtomicUsize::new(0)), Arc::new(on_part));
     let relay = move |request: Request| async move {
@@ -286,11 +380,10 @@ async fn to_s3(
             .uri
             .query()
             .is_some_and(|query| query.contains("partNumber"));
-        if let Some(status) = is_part
-            .then(|| on_part(parts.fetch_add(1, SeqCst)))
-            .flatten()
-        {
-            return status.into_response();
+        match is_part.then(|| on_part(parts.fetch_add(1, SeqCst), body.len())) {
+            Some(Fate::Answered(status)) => return status.into_response(),
+            Some(Fate::Unanswered) => std::future::pending().await,
+            Some(Fate::Relayed) | None => {}
         }
         let request = reqwest::Client::builder()
             .no_proxy()
@@ -318,6 +411,7 @@ async fn to_s3(
         "--json",
         EVERYTHING,
     ]);
+    command.args(["--table", "job_row", "--table", "cases"]);
     command.envs([
         ("AWS_ACCESS_KEY_ID", S3::KEY),
         ("AWS_SECRET_ACCESS_KEY", S3::SECRET),
@@ -332,47 +426,48 @@ async fn to_s3(
     command
 }
 
+fn unfinished_uploads(s3: &S3) -> usize {
+    let objects = s3.data.path().join(".minio.sys/multipart").read_dir();
+    let uploads = objects
+        .unwrap()
+        .flat_map(|object| object.unwrap().path().read_dir());
+    uploads.flatten().count()
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn s3_gets_parts_of_which_a_failed_one_is_retried_and_a_failed_export_aborts_them() {
     let Some(s3) = S3::start().await else { return };
     let world = World::new().await;
     fill(&world).await;
-    let unfinished_uploads = || {
-        let objects = s3
-            .data
-            .path()
-            .join(".minio.sys/multipart")
-            .read_dir()
-            .unwrap();
-        objects
-            .flat_map(|object| object.unwrap().path().read_dir())
-            .flatten()
-            .count()
-    };
 
     finish(
-        &mut to_s3(&world, &s3, |part| {
-            (part > 0).then_some(StatusCode::FORBIDDEN)
+        &mut to_s3(&world, &s3, |part, _| match part {
+            0 => Fate::Relayed,
+            _ => Fate::Answered(StatusCode::FORBIDDEN),
         })
         .await,
     )
     .await
     .exits(2)
     .says("table job_row");
-    assert_eq!(unfinished_uploads(), 0);
+    assert_eq!(unfinished_uploads(&s3), 0);
     for (signal, left) in [(Signal::SIGTERM, 0), (Signal::SIGKILL, 1)] {
         let mut midway = Running::start(
-            &mut to_s3(&world, &s3, |_| Some(StatusCode::SERVICE_UNAVAILABLE)).await,
+            &mut to_s3(&world, &s3, |_, _| {
+                Fate::Answered(StatusCode::SERVICE_UNAVAILABLE)
+            })
+            .await,
         );
-        until("an upload", async || unfinished_uploads() == 1).await;
+        until("an upload", async || unfinished_uploads(&s3) == 1).await;
         midway.signal(signal);
         assert_ne!(midway.exit_code().await, Some(0));
-        assert_eq!(unfinished_uploads(), left);
+        assert_eq!(unfinished_uploads(&s3), left);
     }
 
     let manifest = finish(
-        &mut to_s3(&world, &s3, |part| {
-            (part == 1).then_some(StatusCode::SERVICE_UNAVAILABLE)
+        &mut to_s3(&world, &s3, |part, _| match part {
+            1 => Fate::Answered(StatusCode::SERVICE_UNAVAILABLE),
+            _ => Fate::Relayed,
         })
         .await,
     )
@@ -390,7 +485,7 @@ async fn s3_gets_parts_of_which_a_failed_one_is_retried_and_a_failed_export_abor
         .with_endpoint(format!("http://127.0.0.1:{}", s3.port))
         .with_access_key_id(S3::KEY);
     let bucket = bucket.with_secret_access_key(S3::SECRET).build().unwrap();
-    for table in TABLES {
+    for table in ["job_row", "cases"] {
         let object = bucket
             .get(&format!("rm/daily/000004/{table}.jsonl").into())
             .await
@@ -413,11 +508,58 @@ async fn s3_gets_parts_of_which_a_failed_one_is_retried_and_a_failed_export_abor
             "{table}"
         );
     }
-    let next = finish(&mut to_s3(&world, &s3, |_| None).await)
+    let next = finish(&mut to_s3(&world, &s3, |_, _| Fate::Relayed).await)
         .await
         .exits(0)
         .json();
     assert_eq!(next["tables"][1]["since_run"], 4);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn parts_are_of_one_size_and_one_that_times_out_is_sent_again() {
+    let Some(s3) = S3::start().await else { return };
+    let world = World::new().await;
+    fill(&world).await;
+    let (size, sizes) = std::sync::mpsc::channel();
+    let on_part = move |part, bytes| match part {
+        0 => Fate::Unanswered,
+        _ => {
+            size.send(bytes).unwrap();
+            Fate::Relayed
+        }
+    };
+    let mut command = to_s3(&world, &s3, on_part).await;
+    command.env("JOB_PROCESSOR_EXPORT_TIMEOUT_SECONDS", "5");
+
+    let manifest = finish(&mut command).await.exits(0).json();
+    let bytes = manifest["tables"][0]["bytes"].as_u64().unwrap() as usize;
+    let mut sizes = sorted(sizes.try_iter());
+    sizes.dedup();
+    // The empty part is `cases`.
+    assert_eq!(sizes, [0, bytes % 6_000_000, 6_000_000]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stop_during_the_last_part_leaves_no_upload() {
+    let Some(s3) = S3::start().await else { return };
+    let world = World::new().await;
+    world
+        .tool
+        .upload(world.exercise, "SAMPLE", &sample_rows(1))
+        .await;
+    let (part, parts) = std::sync::mpsc::channel();
+    let on_part = move |_, _| {
+        part.send(()).unwrap();
+        Fate::Unanswered
+    };
+    let mut export = Running::start(&mut to_s3(&world, &s3, on_part).await);
+    until("the only part", async || parts.try_recv().is_ok()).await;
+    assert_eq!(unfinished_uploads(&s3), 1);
+
+    export.signal(Signal::SIGTERM);
+    assert_eq!(export.exit_code().await, Some(2));
+    assert!(export.log().contains("interrupted"));
+    assert_eq!(unfinished_uploads(&s3), 0);
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ mod compatibility;
 mod conformance;
 mod connections;
 mod crashes;
+mod credentials;
 mod demo;
 mod doctor;
 mod export;

@@ -1,12 +1,13 @@
 //! Seeded property tests of what we parse: no panic, and answers that agree with a second opinion.
 
 use job_processor::domain::Columns;
-use job_processor::settings::{JdbcUrl, TlsMode};
+use job_processor::settings::{JdbcUrl, TlsMode, catalogue};
 use job_processor::validation::Rule;
 use job_processor::validation::java::{self, Pattern};
 use rand::prelude::*;
 use serde_json::{Value, json};
 
+use crate::settings::try_sources;
 use crate::support::world::World;
 
 /// Up to `most` of the pieces, at random.
@@ -173,6 +174,9 @@ fn a_jdbc_url_parses_or_is_refused_and_never_shows_its_password() {
         "&sslkey=/k",
         "&password=SECRET",
         "?password=SECRET",
+        ";password=SECRET",
+        "%26password%3DSECRET",
+        "&user=u",
         "&readOnly=true",
     ];
     let (mut random, mut parsed) = (StdRng::seed_from_u64(5), 0);
@@ -183,13 +187,10 @@ fn a_jdbc_url_parses_or_is_refused_and_never_shows_its_password() {
         let shown = outcome
             .as_ref()
             .map_or_else(String::clone, JdbcUrl::to_string);
-        // A `?` that should be an `&` makes the password part of the path before it.
-        assert!(
-            !shown.contains("SECRET") || text.contains("sslkey"),
-            "{text}"
-        );
+        assert!(!shown.contains("SECRET"), "{text}");
         if let Ok(url) = outcome {
             parsed += 1;
+            assert!(!url.user.unwrap_or_default().contains("SECRET"), "{text}");
             assert!(
                 !text.ends_with("&sslmode=verify-ca") || url.tls == TlsMode::VerifyCa,
                 "{text}"
@@ -197,6 +198,53 @@ fn a_jdbc_url_parses_or_is_refused_and_never_shows_its_password() {
         }
     }
     assert!(parsed > 2_000);
+}
+
+#[test]
+fn java_options_are_refused_exactly_when_one_of_them_is_a_setting() {
+    let harmless = [
+        " -Xmx1g",
+        "\t-Dfile.encoding=UTF-8",
+        "\n-Dflag",
+        " -Dnote='not -Dserver.port=1'",
+        " -Dserver.ports=1",
+    ];
+    let (mut random, settings) = (StdRng::seed_from_u64(6), catalogue());
+    for variable in settings.iter().flat_map(|setting| setting.variables()) {
+        let key = variable.to_lowercase().replace('_', ".");
+        let quote = ["", "'", "\""].choose(&mut random).unwrap();
+        let [before, after] = [(); 2].map(|()| soup(&mut random, &harmless, 4));
+        let refusal = |options: String| try_sources(&[("JAVA_TOOL_OPTIONS", &options)]).err();
+        assert!(
+            refusal(format!("{before}{after}")).is_none(),
+            "{before}{after}"
+        );
+        let refusal = refusal(format!("{before} {quote}-D{key}=SECRET{quote}{after}"));
+        let refusal = refusal.expect(&key).to_string();
+        assert!(
+            refusal.contains(&variable) && !refusal.contains("SECRET"),
+            "{refusal}"
+        );
+    }
+}
+
+#[test]
+fn any_text_for_a_setting_is_taken_or_refused_by_name() {
+    let pieces: Vec<_> = "0 1 - 99999999999999999999 é / : @ % = file: https:// true INFO"
+        .split(' ')
+        .chain([" "])
+        .collect();
+    let mut random = StdRng::seed_from_u64(7);
+    for setting in catalogue() {
+        for _ in 0..30 {
+            let (name, text) = (&setting.variables()[0], soup(&mut random, &pieces, 3));
+            let sources = try_sources(&[(name, &text)]).unwrap();
+            if let Err(refusal) = sources.settings().and(sources.export()) {
+                let start = format!("{} (from {name}) ", setting.key);
+                assert!(refusal.to_string().starts_with(&start), "{text}: {refusal}");
+            }
+        }
+    }
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 //! Settings: their sources, their faults and their documentation.
 
 use job_processor::job_types::JobTypeHelper;
-use job_processor::settings::{JdbcUrl, Sources, TlsMode, catalogue};
+use job_processor::settings::{JdbcUrl, SettingError, Sources, TlsMode, catalogue};
 
 use crate::support::process::{finish, job_processor};
 
@@ -11,12 +11,21 @@ const ENOUGH: [(&str, &str); 3] = [
     ("PUBSUB_EMULATOR_HOST", "127.0.0.1:9"),
 ];
 
-fn sources(variables: &[(&str, &str)]) -> Sources {
+pub fn try_sources(variables: &[(&str, &str)]) -> Result<Sources, SettingError> {
     let variables = ENOUGH
         .iter()
         .chain(variables)
         .map(|&(name, value)| (name.into(), value.into()));
-    Sources::defaults().with_variables(variables).unwrap()
+    Sources::defaults().with_variables(variables)
+}
+
+fn sources(variables: &[(&str, &str)]) -> Sources {
+    try_sources(variables).unwrap()
+}
+
+fn refusal(name: &str, value: &str) -> String {
+    let refusal = try_sources(&[(name, value)]).and_then(|sources| sources.settings());
+    refusal.err().expect(name).to_string()
 }
 
 #[test]
@@ -140,6 +149,121 @@ async fn a_bad_or_missing_setting_stops_start_up_and_is_named() {
 }
 
 #[test]
+fn a_misspelt_variable_is_refused_with_the_nearest_setting() {
+    for (typed, meant) in [
+        ("TOPIC_SAMPLE", "TOPICS_SAMPLE"),
+        ("ENGNIE_WORKERS", "ENGINE_WORKERS"),
+        ("HEALTH_PORTS", "HEALTH_PORT"),
+        ("EXPORT_PARTS_MB", "EXPORT_PART_MB"),
+    ] {
+        assert_eq!(
+            refusal(&format!("JOB_PROCESSOR_{typed}"), "1"),
+            format!("JOB_PROCESSOR_{typed} is not a setting; the nearest is JOB_PROCESSOR_{meant}")
+        );
+    }
+}
+
+#[test]
+fn what_kubernetes_and_java_add_changes_no_setting() {
+    let effective = |variables| Vec::from_iter(sources(variables).effective());
+    let harmless = [
+        ("JOB_PROCESSOR_SERVICE_HOST", "10.0.0.1"),
+        ("JOB_PROCESSOR_SERVICE_PORT", "80"),
+        ("JOB_PROCESSOR_SERVICE_PORT_HTTP", "80"),
+        ("JOB_PROCESSOR_PORT", "tcp://10.0.0.1:80"),
+        ("JOB_PROCESSOR_PORT_80_TCP", "tcp://10.0.0.1:80"),
+        ("JOB_PROCESSOR_METRICS_PORT_80_TCP_ADDR", "10.0.0.1"),
+        ("JOB_PROCESSOR_HEALTH_PORT", "tcp://10.0.0.1:80"),
+        ("JOB_PROCESSOR_USER", "ann@example.com"),
+        ("JAVA_TOOL_OPTIONS", "-Xmx1g -Dfile.encoding=UTF-8"),
+        (
+            "SPRING_APPLICATION_JSON",
+            r#"{"spring":{"main":{"banner-mode":"off"}}}"#,
+        ),
+    ];
+    assert_eq!(effective(&harmless), effective(&[]));
+}
+
+#[test]
+fn a_setting_inside_springs_json_or_javas_options_is_refused() {
+    for (name, value) in [
+        (
+            "SPRING_APPLICATION_JSON",
+            r#"{"spring":{"datasource.password":"SECRET"}}"#,
+        ),
+        (
+            "JAVA_TOOL_OPTIONS",
+            "-Xmx1g -Dspring.datasource.password=SECRET",
+        ),
+        (
+            "JDK_JAVA_OPTIONS",
+            "'-Dspring.datasource.password=a SECRET'",
+        ),
+        (
+            "JAVA_TOOL_OPTIONS",
+            r#"-Dspring.application.json='{"spring.datasource.password":"SECRET"}'"#,
+        ),
+    ] {
+        assert_eq!(
+            refusal(name, value),
+            format!(
+                "{name} sets spring.datasource.password, which is not read from there: take it \
+                 out, and set JOB_PROCESSOR_DATABASE_PASSWORD or SPRING_DATASOURCE_PASSWORD"
+            )
+        );
+    }
+    assert_eq!(
+        refusal("SPRING_APPLICATION_JSON", "{SECRET"),
+        "SPRING_APPLICATION_JSON holds JSON that is not valid"
+    );
+}
+
+#[test]
+fn events_go_to_the_emulator_or_else_to_springs_endpoint() {
+    let address = |emulator| {
+        let endpoint = (
+            "SPRING_CLOUD_GCP_PUBSUB_PUBLISHER_ENDPOINT",
+            "localhost:443",
+        );
+        let sources = sources(&[
+            endpoint,
+            ("SPRING_CLOUD_GCP_PUBSUB_EMULATOR_HOST", emulator),
+        ]);
+        sources.pubsub().unwrap().address()
+    };
+    assert_eq!(address("127.0.0.1:8538"), "http://127.0.0.1:8538");
+    assert_eq!(address("false"), "https://localhost:443");
+}
+
+#[test]
+fn a_credentials_location_is_a_file_and_a_key_is_never_shown() {
+    const LOCATION: &str = "SPRING_CLOUD_GCP_PUBSUB_CREDENTIALS_LOCATION";
+    const KEY: &str = "SPRING_CLOUD_GCP_PUBSUB_CREDENTIALS_ENCODED_KEY";
+    for (location, path) in [
+        ("file:/a/key.json", "/a/key.json"),
+        ("file:///a%20b/key.json", "/a b/key.json"),
+        ("file:key.json", "key.json"),
+        ("/a/key.json", "/a/key.json"),
+    ] {
+        let pubsub = sources(&[(LOCATION, location)]).pubsub().unwrap();
+        assert_eq!(pubsub.credentials_file, Some(path.into()));
+    }
+    for (name, value, fault) in [
+        (LOCATION, "classpath:key.json", "not classpath:"),
+        (LOCATION, r#"{"private_key": "SECRET"}"#, "must be a path"),
+        (KEY, r#"{"private_key": "SECRET"}"#, "must be Base64"),
+    ] {
+        let refusal = refusal(name, value);
+        assert!(
+            refusal.contains(name) && refusal.contains(fault),
+            "{refusal}"
+        );
+        let shown = Vec::from_iter(sources(&[(name, value)]).effective());
+        assert!(!format!("{refusal} {shown:?}").contains("SECRET"));
+    }
+}
+
+#[test]
 fn jdbc_urls_are_read_as_the_java_driver_reads_them() {
     let parse = |rest: &str| JdbcUrl::parse(&format!("jdbc:postgresql:{rest}"));
     for (rest, understood) in [
@@ -181,8 +305,15 @@ fn jdbc_urls_are_read_as_the_java_driver_reads_them() {
             "sslfactory, which affects security",
         ),
         ("///rm?cloudSqlInstance=p:r:i", "Auth Proxy"),
+        ("//db/rm?sslkey=/k?password=SECRET", "put & between"),
+        ("//db/rm?user=u;password=SECRET", "put & between"),
+        ("//db/rm;password=SECRET", "must look like"),
     ] {
-        assert!(parse(rest).err().unwrap().contains(fault), "{rest}");
+        let refusal = parse(rest).err().unwrap();
+        assert!(
+            refusal.contains(fault) && !refusal.contains("SECRET"),
+            "{rest}"
+        );
     }
 }
 
