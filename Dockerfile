@@ -1,4 +1,7 @@
 FROM rust:1.95-bookworm AS build
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends libssl-dev pkg-config \
+    && rm -rf /var/lib/apt/lists/*
 WORKDIR /build
 
 # Dependencies get a layer of their own, which only a change to the manifests rebuilds.
@@ -14,7 +17,7 @@ RUN touch src/main.rs && cargo build --release --locked
 
 FROM debian:bookworm-slim
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates \
+    && apt-get install -y --no-install-recommends ca-certificates libssl3 \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 1000 --create-home jobprocessor
 COPY docker/healthcheck.sh /opt/healthcheck.sh

@@ -2,10 +2,11 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - base
-# Optional parts. `alerts` needs the Prometheus Operator.
+# Optional parts. `alerts` needs the Prometheus Operator and kube-state-metrics.
 # components:
 #   - alerts
 #   - export
+#   - cloud-sql-proxy  # after export, which it also serves
 images:
   - name: job-processor
     newName: my-registry/job-processor

@@ -60,6 +60,6 @@ spec:
         # Keys: url, username and password, and any TLS files that the URL names.
         - name: database
           secret: { secretName: job-processor-database, defaultMode: 0440 }
-        # The health file, the TLS relay's socket, and 24 bytes for each repeat in a bulk job.
+        # The health file, and 24 bytes for each repeat in a bulk job.
         - name: tmp
           emptyDir: { sizeLimit: 2Gi }

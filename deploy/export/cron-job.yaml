@@ -16,7 +16,11 @@ spec:
           # Needs roles/storage.objectUser on the bucket.
           serviceAccountName: job-processor
           enableServiceLinks: false
-          securityContext: { runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000 }
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 1000
+            fsGroup: 1000
+            seccompProfile: { type: RuntimeDefault }
           containers:
             - name: export
               image: job-processor
