@@ -19,7 +19,7 @@ const BATCH_MESSAGES: u32 = 1_000;
 const BATCH_BYTES: u32 = 3_000_000;
 
 pub struct PubSub {
-    settings: PubSubSettings,
+    settings: Box<PubSubSettings>,
     /// A connection for each topic, so that calls stalled on one take no streams from another.
     clients: Mutex<HashMap<String, BasePublisher>>,
 }
@@ -29,7 +29,7 @@ impl PubSub {
     pub fn new(settings: &PubSubSettings) -> Result<Self> {
         access(settings)?;
         Ok(Self {
-            settings: settings.clone(),
+            settings: Box::new(settings.clone()),
             clients: Mutex::default(),
         })
     }
