@@ -1,27 +1,30 @@
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail};
 use serde_json::json;
 
 use super::Exit;
-use super::file_options::{FileOptions, TypeOption, note_titles, read_rules};
+use super::file_options::{FileOptions, ForceOption, TypeOption, note_titles, read_rules};
 use super::terminal::{self, Bar, rows};
 use crate::files::check::{Summary, check};
-use crate::files::{Output, Reader};
+use crate::files::{Output, Reader, input};
+use crate::validation::SurveyRules;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 clean, 1 rejected rows, 2 unusable file or rules.")]
 pub struct Args {
-    /// A CSV file
+    /// A CSV file, which may be gzipped, or - for standard input
     file: PathBuf,
-    /// The survey's sample_validation_rules, as a JSON file
+    /// The survey's sample_validation_rules, as a JSON file; refusals and invalidations need none
     #[arg(long, value_name = "RULES.json")]
-    rules: PathBuf,
+    rules: Option<PathBuf>,
     #[command(flatten)]
     kind: TypeOption,
     /// Write every rejected row to this file, which can be corrected and loaded
     #[arg(long, value_name = "OUT.csv")]
     errors: Option<PathBuf>,
+    #[command(flatten)]
+    overwrite: ForceOption,
     /// Print the summary as JSON
     #[arg(long)]
     json: bool,
@@ -30,37 +33,33 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<Exit> {
-    let (job_type, rules) = (args.kind.job_type, read_rules(&args.rules).await?);
-    let validator = (job_type.validator)(&rules)?;
-    let in_file = || args.file.display().to_string();
-    let reader = Reader::open(
-        &args.file,
-        job_type.columns(&rules)?,
-        args.options.dialect(None),
-    )
-    .await
-    .with_context(in_file)?;
+    let job_type = args.kind.job_type;
+    let rules = match &args.rules {
+        Some(path) => read_rules(path).await?,
+        None if (job_type.validator)(&SurveyRules::NONE).is_ok() => SurveyRules::NONE,
+        None => bail!(
+            "a {} file needs --rules; if this one is of another type, pass --type",
+            job_type.name
+        ),
+    };
+    let (validator, columns) = ((job_type.validator)(&rules)?, job_type.columns(&rules)?);
+    let inputs = Vec::from_iter(args.rules.as_deref().into_iter().chain([&*args.file]));
+    let create = |path| Output::create(path, args.overwrite.force, &inputs);
+    let mut errors = args.errors.as_deref().map(create).transpose()?;
 
+    let name = input::name(&args.file);
+    let reader = Reader::open(&args.file, columns, args.options.dialect(None))
+        .await
+        .context(name.clone())?;
     note_titles(reader.title_lines());
-
-    let mut errors = None;
-    if let Some(path) = &args.errors {
-        let is_input = [&args.file, &args.rules].iter().any(|input| {
-            path.canonicalize()
-                .is_ok_and(|path| input.canonicalize().is_ok_and(|input| input == path))
-        });
-        ensure!(!is_input, "--errors would overwrite {}", path.display());
-        errors =
-            Some(Output::create(path).with_context(|| format!("cannot write {}", path.display()))?);
-    }
     let summary = {
-        let (bar, out) = (
-            Bar::new("Checking"),
-            errors.as_mut().map(|output| &mut output.file),
-        );
-        check(reader, validator, out, |done| bar.update(done, None))
+        let bar = Bar::new("Checking");
+        let out = errors.as_mut().map(|output| &mut output.file);
+        let on_progress = |done| bar.update(done, None);
+        let on_wrong_width = |fault| bar.0.suspend(|| note!("{name}: {fault}"));
+        check(reader, validator, out, on_progress, on_wrong_width)
             .await
-            .with_context(in_file)?
+            .context(name.clone())?
     };
     errors.map(Output::finish).transpose()?;
 

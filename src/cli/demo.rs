@@ -10,7 +10,7 @@ use anyhow::{Context, anyhow, ensure};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use super::file_options::{FileOptions, read_rules};
+use super::file_options::{FileOptions, ForceOption, read_rules};
 use super::{Exit, follow, jobs, load};
 use crate::daemon::Daemon;
 use crate::demo::{PrivatePostgres, example};
@@ -26,6 +26,7 @@ use crate::store::{Connector, Pool, cases, leftovers, schema};
 use crate::validation::SurveyRules;
 
 const USER: &str = "demo@example.com";
+const EVENTS: &str = "demo-events.jsonl";
 const REJECTIONS_SHOWN: usize = 10;
 
 #[derive(clap::Args)]
@@ -40,8 +41,10 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 10, conflicts_with = "file", value_parser = clap::value_parser!(u32).range(1..))]
     rows: u32,
     /// Where the events go, unless PUBSUB_EMULATOR_HOST is set
-    #[arg(long, value_name = "OUT.jsonl", default_value = "demo-events.jsonl")]
+    #[arg(long, value_name = "OUT.jsonl", default_value = EVENTS)]
     events: PathBuf,
+    #[command(flatten)]
+    overwrite: ForceOption,
     #[command(flatten)]
     options: FileOptions,
 }
@@ -81,7 +84,7 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
         .with_variables(variables.map(|(name, value)| (name.into(), value)))?
         .settings()?;
     logs::init(&settings.logging);
-    let (showcase, event_file) = showcase(&settings.pubsub, &args.events).await?;
+    let (showcase, event_file) = showcase(&settings.pubsub, &args).await?;
 
     let connector = Connector::new(&settings.database)?;
     schema::migrate(&mut connector.connect().await?, connector.schema()).await?;
@@ -129,11 +132,13 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
 
 async fn showcase(
     settings: &PubSubSettings,
-    events: &Path,
+    args: &Args,
 ) -> anyhow::Result<(Showcase, Option<Output>)> {
     let Some(host) = &settings.emulator_host else {
-        let output =
-            Output::create(events).with_context(|| format!("cannot write {}", events.display()))?;
+        // The default file is the demonstration's own, so that it can be run again.
+        let force = args.overwrite.force || args.events == Path::new(EVENTS);
+        let inputs = Vec::from_iter(args.file.iter().chain(&args.rules).map(PathBuf::as_path));
+        let output = Output::create(&args.events, force, &inputs)?;
         return Ok((Showcase::to_file(output.file.try_clone()?), Some(output)));
     };
     for job_type in JobTypeHelper::all() {

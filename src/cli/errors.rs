@@ -21,6 +21,7 @@ pub async fn run(
     db: &mut Connection,
     job: &Job,
     path: Option<&Path>,
+    force: bool,
     json: bool,
 ) -> anyhow::Result<Exit> {
     let job_type =
@@ -37,9 +38,8 @@ pub async fn run(
     }
 
     let mut file = path
-        .map(Output::create)
-        .transpose()
-        .context("cannot write the output")?;
+        .map(|path| Output::create(path, force, &[]))
+        .transpose()?;
     let out: Box<dyn Write> = match &mut file {
         Some(Output { file, .. }) if json => Box::new(file),
         Some(Output { file, .. }) => file.write_all(BYTE_ORDER_MARK).map(|()| Box::new(file))?,

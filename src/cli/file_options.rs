@@ -31,6 +31,13 @@ pub struct TypeOption {
     pub job_type: &'static JobType,
 }
 
+#[derive(clap::Args)]
+pub struct ForceOption {
+    /// Overwrite an output file that exists
+    #[arg(long)]
+    pub force: bool,
+}
+
 impl FileOptions {
     /// The options outrank the survey's settings.
     pub fn dialect(&self, survey: Option<&Survey>) -> Dialect {

@@ -50,6 +50,8 @@ enum Command {
         /// Write to this file instead of standard output
         #[arg(long, short, value_name = "OUT.csv")]
         output: Option<PathBuf>,
+        #[command(flatten)]
+        overwrite: file_options::ForceOption,
     },
 }
 
@@ -74,10 +76,14 @@ pub async fn run(args: Args, connector: &Connector) -> anyhow::Result<Exit> {
                 args.json,
             );
         }
-        Command::Errors { id, output } => {
+        Command::Errors {
+            id,
+            output,
+            overwrite,
+        } => {
             let mut db = connector.connect().await?;
             let job = get(&mut db, id).await?;
-            return errors::run(&mut db, &job, output.as_deref(), args.json).await;
+            return errors::run(&mut db, &job, output.as_deref(), overwrite.force, args.json).await;
         }
         Command::Watch { id } => {
             let job = follow::until_settled(&Pool::new(connector.clone(), 1), id).await?;

@@ -1,19 +1,18 @@
 //! Validates a file with the daemon's own rules, and no database.
 
-use std::io::{self, Seek, Write};
+use std::io::Write;
+use std::sync::Arc;
 
 use futures_util::TryStreamExt;
-use tempfile::SpooledTempFile;
 
 use super::error_file::{BYTE_ORDER_MARK, Lines};
-use super::reader::Block;
-use super::{FileError, Reader};
+use super::{Block, FileError, FileRow, Reader};
 use crate::domain::Row;
 use crate::job_types::RowValidator;
 use crate::validation::{Cases, Tally, describe};
 
 const LINES_KEPT: usize = 5;
-/// Reasons can be far larger than the block that they are about.
+/// Reasons can be far larger than the block that they are about, and cells may not spill to disk.
 const LINES_IN_MEMORY_BYTES: usize = 4 << 20;
 
 #[derive(Debug, Default)]
@@ -38,65 +37,121 @@ impl Occurrences {
     }
 }
 
-/// Writes an error file to `errors`, if given.
+impl Summary {
+    fn add(&mut self, other: &Self) {
+        self.rows += other.rows;
+        self.rejected += other.rejected;
+        for (column, rule, found) in other.failures.iter() {
+            let all = self.failures.entry(column, rule);
+            all.add(found.count, &found.first_lines);
+        }
+    }
+}
+
+/// Writes an error file to `errors`, if given. Every row that is too short or too long goes to
+/// `on_wrong_width`, and then the file is refused.
 pub async fn check(
     reader: Reader,
     validator: Box<dyn RowValidator>,
     mut errors: Option<&mut impl Write>,
     on_progress: impl Fn(u64),
+    on_wrong_width: impl Fn(FileError),
 ) -> Result<Summary, FileError> {
-    let with_errors = errors.is_some();
     if let Some(out) = &mut errors {
         out.write_all(BYTE_ORDER_MARK)?;
         Lines::with_header(out, reader.columns())?.finish()?;
     }
+    let checker = Arc::new(Checker {
+        validator,
+        with_errors: errors.is_some(),
+    });
+    let mut parts = reader.map({
+        let checker = checker.clone();
+        move |block| checker.check(block)
+    });
 
-    let mut summary = Summary::default();
-    let mut blocks = reader.map(move |block| check_block(block, &*validator, with_errors));
-    while let Some((part, mut lines)) = blocks.try_next().await? {
-        summary.rows += part.rows;
-        summary.rejected += part.rejected;
-        for (column, rule, found) in part.failures.iter() {
-            summary
-                .failures
-                .entry(column, rule)
-                .add(found.count, &found.first_lines);
+    let (mut summary, mut wrong_widths) = (Summary::default(), 0u64);
+    let mut next = parts.try_next().await?;
+    while let Some(part) = next {
+        for fault in part.faults {
+            match fault {
+                FileError::WrongWidth { .. } => on_wrong_width(fault),
+                _ => return Err(fault),
+            }
+            wrong_widths += 1;
         }
         if let Some(out) = &mut errors {
-            lines.rewind()?;
-            io::copy(&mut lines, out)?;
+            out.write_all(&part.lines)?;
         }
+        summary.add(&part.summary);
         on_progress(summary.rows);
+        next = match part.unchecked {
+            Some(rest) => Some(checker.check(rest)?),
+            None => parts.try_next().await?,
+        };
     }
-    Ok(summary)
+    match wrong_widths {
+        0 => Ok(summary),
+        count => Err(FileError::Whole(format!(
+            "rows that are too short or too long: {count}"
+        ))),
+    }
 }
 
-fn check_block(
-    block: Block,
-    validator: &dyn RowValidator,
+struct Checker {
+    validator: Box<dyn RowValidator>,
     with_errors: bool,
-) -> Result<(Summary, SpooledTempFile), FileError> {
-    let (mut summary, mut written) = (Summary::default(), Ok(()));
-    let mut lines = Lines::new(SpooledTempFile::new(LINES_IN_MEMORY_BYTES));
-    block.for_each(|found| {
+}
+
+/// What was found in a block.
+#[derive(Default)]
+struct Part {
+    summary: Summary,
+    /// For the error file.
+    lines: Vec<u8>,
+    /// The rows that could not be read.
+    faults: Vec<FileError>,
+    /// The rest of the block, if its lines would not fit in memory.
+    unchecked: Option<Block>,
+}
+
+impl Checker {
+    fn check(&self, block: Block) -> Result<Part, FileError> {
+        let (mut part, mut lines, mut stopped_at) = (Part::default(), Lines::new(Vec::new()), None);
+        for (index, row) in block.rows().enumerate() {
+            if lines.out().len() > LINES_IN_MEMORY_BYTES {
+                stopped_at = Some(index);
+                break;
+            }
+            match row {
+                Ok(row) => self.check_row(&row, &mut part.summary, &mut lines)?,
+                Err(fault) => part.faults.push(fault),
+            }
+        }
+        part.lines = lines.finish()?;
+        part.unchecked = stopped_at.map(|index| block.skip(index));
+        Ok(part)
+    }
+
+    fn check_row(
+        &self,
+        found: &FileRow,
+        summary: &mut Summary,
+        lines: &mut Lines<Vec<u8>>,
+    ) -> std::io::Result<()> {
         let (row, mut failures) = (Row::from_iter(found.cells()), Vec::new());
-        validator.validate(&row, &Cases::NotLookedUp, &mut failures);
+        self.validator
+            .validate(&row, &Cases::NotLookedUp, &mut failures);
         summary.rows += 1;
         summary.rejected += u64::from(!failures.is_empty());
         for failure in &failures {
-            summary
-                .failures
-                .entry(failure.column, failure.rule)
-                .add(1, &[found.line]);
+            let all = summary.failures.entry(failure.column, failure.rule);
+            all.add(1, &[found.line]);
         }
-        if with_errors && !failures.is_empty() && written.is_ok() {
-            written = lines.add(
-                found.cells(),
-                found.number as i64,
-                Some(found.line),
-                &describe(&failures),
-            );
+        if self.with_errors && !failures.is_empty() {
+            let (number, line) = (found.number as i64, Some(found.line));
+            lines.add(found.cells(), number, line, &describe(&failures))?;
         }
-    })?;
-    Ok((summary, written.and_then(|()| lines.finish())?))
+        Ok(())
+    }
 }

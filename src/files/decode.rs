@@ -1,10 +1,11 @@
-//! Turns a file's bytes into UTF-8, and refuses what is not text.
+//! Turns a file's bytes, compressed or not, into UTF-8, and refuses what is not text.
 
 use std::io::{self, Cursor, Read};
 use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
 
 use super::FileError;
 use super::framing::line_breaks;
@@ -12,13 +13,19 @@ use super::framing::line_breaks;
 /// How `.xlsx` and `.ods` files start, and how `.xls` files do.
 const WORKBOOK_SIGNATURES: [&[u8]; 2] = [b"PK\x03\x04", b"\xd0\xcf\x11\xe0"];
 
+const GZIP_SIGNATURE: &[u8] = b"\x1f\x8b";
+
+type Bytes = Box<dyn Read + Send>;
+
 /// A byte order mark outranks `encoding`. UTF-8 is passed on unchecked, for [`as_text`] to judge.
 pub fn open(
-    mut bytes: impl Read + Send + 'static,
+    bytes: impl Read + Send + 'static,
     encoding: Option<&'static Encoding>,
-) -> Result<(Box<dyn Read + Send>, &'static Encoding), FileError> {
-    let mut start = Vec::new();
-    bytes.by_ref().take(4).read_to_end(&mut start)?;
+) -> Result<(Bytes, &'static Encoding), FileError> {
+    let (mut start, mut bytes) = peek(bytes)?;
+    if start.starts_with(GZIP_SIGNATURE) {
+        (start, bytes) = peek(Gzip(MultiGzDecoder::new(bytes)))?;
+    }
     if WORKBOOK_SIGNATURES.contains(&start.as_slice()) {
         return Err(FileError::at(
             1,
@@ -33,8 +40,27 @@ pub fn open(
         .encoding(Some(encoding).filter(|&encoding| encoding != UTF_8))
         .utf8_passthru(true)
         .strip_bom(true)
-        .build(Cursor::new(start).chain(bytes));
+        .build(bytes);
     Ok((Box::new(text), encoding))
+}
+
+/// The first few bytes, and a reader of them all.
+fn peek(mut bytes: impl Read + Send + 'static) -> io::Result<(Vec<u8>, Bytes)> {
+    let mut start = Vec::new();
+    bytes.by_ref().take(4).read_to_end(&mut start)?;
+    Ok((start.clone(), Box::new(Cursor::new(start).chain(bytes))))
+}
+
+/// The decoder's own errors do not say what it was reading.
+struct Gzip(MultiGzDecoder<Bytes>);
+
+impl Read for Gzip {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).map_err(|error| {
+            let cause = format!("the gzip data is damaged or cut short ({error})");
+            io::Error::new(error.kind(), cause)
+        })
+    }
 }
 
 /// Checks decoded bytes that start on the given line.

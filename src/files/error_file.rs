@@ -46,6 +46,11 @@ impl<W: Write> Lines<W> {
         )
     }
 
+    /// The output, which may be some lines behind.
+    pub fn out(&self) -> &W {
+        self.0.get_ref()
+    }
+
     pub fn finish(self) -> io::Result<W> {
         self.0.into_inner().map_err(csv::IntoInnerError::into_error)
     }

@@ -1,17 +1,21 @@
 //! Finds where each record ends, and on which line it starts.
 //!
-//! The `csv` crate splits the records into cells. It is not left to find them, because it forgives
-//! a stray quote by merging rows or dropping characters, and does not count a lone CR as a line.
+//! The `csv` crate is not left to find them, because it forgives a stray quote by merging rows or
+//! dropping characters, and does not count a lone CR as a line.
 
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read};
 
 use super::FileError;
+use super::cells::{closing_quote, opens_cell};
+use super::error_file::BYTE_ORDER_MARK;
 use crate::domain::MAX_ROW_BYTES;
 
 const READ_BYTES: usize = 256 << 10;
+/// Ctrl-Z, with which DOS and some Windows programs end a file.
+const END_MARK: u8 = 0x1a;
 
 pub struct Framer {
-    source: Box<dyn Read + Send>,
+    source: BufReader<Box<dyn Read + Send>>,
     buffer: Vec<u8>,
     position: usize,
     exhausted: bool,
@@ -36,7 +40,7 @@ enum Scan {
 impl Framer {
     pub fn new(source: Box<dyn Read + Send>) -> Self {
         Self {
-            source,
+            source: BufReader::new(source),
             buffer: Vec::new(),
             position: 0,
             exhausted: false,
@@ -55,7 +59,7 @@ impl Framer {
         let mut rest = self.buffer.as_slice();
         let lines = std::iter::from_fn(|| {
             let (length, consumed) = first_line(rest);
-            let line = (consumed > 0).then_some(&rest[..length]);
+            let line = (consumed > 0).then(|| without_marks(&rest[..length]));
             rest = &rest[consumed..];
             line
         });
@@ -73,7 +77,8 @@ impl Framer {
     /// The next record, without its line break, and the line on which it starts.
     pub fn next(&mut self, separator: u8) -> Result<Option<(u64, &[u8])>, FileError> {
         loop {
-            let rest = &self.buffer[self.position..];
+            let rest = without_marks(&self.buffer[self.position..]);
+            self.position = self.buffer.len() - rest.len();
             let fault = |offset: usize, cause: &str| {
                 FileError::at(self.line + line_breaks(&rest[..offset]), cause)
             };
@@ -120,18 +125,28 @@ impl Framer {
         self.buffer.drain(..std::mem::take(&mut self.position));
         // Doubling keeps the rescans of a very long record linear.
         let wanted = READ_BYTES.max(self.buffer.len());
-        self.exhausted = self
-            .source
-            .by_ref()
-            .take(wanted as u64)
-            .read_to_end(&mut self.buffer)?
-            < wanted;
+        let mut next = self.source.by_ref().take(wanted as u64);
+        next.read_to_end(&mut self.buffer)?;
+        self.exhausted = self.source.fill_buf()?.is_empty();
+        while self.exhausted && self.buffer.last() == Some(&END_MARK) {
+            self.buffer.pop();
+        }
         Ok(())
     }
 }
 
-/// Scans for the end of the record at the start of `bytes`. A quote is special only as a cell's
-/// first character, so `5'10"` needs no quoting.
+/// Where files were joined, a line starts with the end mark of one or the byte order mark of the next.
+fn without_marks(mut bytes: &[u8]) -> &[u8] {
+    while let Some(rest) = bytes
+        .strip_prefix(BYTE_ORDER_MARK)
+        .or(bytes.strip_prefix(&[END_MARK]))
+    {
+        bytes = rest;
+    }
+    bytes
+}
+
+/// Scans for the end of the record at the start of `bytes`.
 fn scan(bytes: &[u8], separator: u8, at_end: bool) -> Scan {
     let (mut from, mut quoted) = (0, false);
     while let Some(found) =
@@ -149,22 +164,16 @@ fn scan(bytes: &[u8], separator: u8, at_end: bool) -> Scan {
                 quoted,
             };
         }
-        if found == 0 || bytes[found - 1] == separator {
-            quoted = true;
-            loop {
-                let Some(offset) = memchr::memchr(b'"', &bytes[from..]) else {
-                    return Scan::NeedsMore {
-                        open_quote: Some(found),
-                    };
+        if opens_cell(&bytes[..found], separator) {
+            let Some(offset) = closing_quote(&bytes[from..]) else {
+                return Scan::NeedsMore {
+                    open_quote: Some(found),
                 };
-                from += offset + 1;
-                match bytes.get(from) {
-                    Some(b'"') => from += 1,
-                    Some(&next) if ![separator, b'\n', b'\r'].contains(&next) => {
-                        return Scan::TextAfterQuote { opened: found };
-                    }
-                    _ => break,
-                }
+            };
+            (from, quoted) = (from + offset + 1, true);
+            let ends_cell = |next| [separator, b'\n', b'\r'].contains(next);
+            if !bytes.get(from).is_none_or(ends_cell) {
+                return Scan::TextAfterQuote { opened: found };
             }
         }
     }
@@ -198,22 +207,4 @@ pub fn line_breaks(bytes: &[u8]) -> u64 {
     memchr::memchr2_iter(b'\n', b'\r', bytes)
         .filter(|&at| !bytes[at..].starts_with(b"\r\n"))
         .count() as u64
-}
-
-/// A line of only spaces, or a row of only empty cells.
-pub fn is_blank(record: &[u8], separator: u8) -> bool {
-    record.iter().all(|byte| b" \t".contains(byte))
-        || record
-            .split(|&byte| byte == separator)
-            .all(|cell| matches!(cell, b"" | b"\"\""))
-}
-
-/// Splits records that were framed above.
-pub fn cells_of(records: &[u8], separator: u8) -> csv::Reader<impl Read> {
-    // An empty line first, or the crate would strip a U+FEFF from the first cell.
-    csv::ReaderBuilder::new()
-        .delimiter(separator)
-        .has_headers(false)
-        .flexible(true)
-        .from_reader(b"\n".chain(records))
 }

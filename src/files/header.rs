@@ -1,13 +1,18 @@
 //! Finds a file's header and separator. The expected columns are known, so neither is a guess.
 
-use super::error_file::{self, REPORT_COLUMNS};
-use super::framing::{cells_of, is_blank};
+use std::borrow::Cow;
+use std::collections::HashSet;
+
+use super::cells::{self, is_blank};
+use super::error_file::REPORT_COLUMNS;
+use super::names::{Names, loosely};
 use super::{Dialect, FileError};
-use crate::domain::Columns;
 use crate::validation::java;
 
 /// How far down the header may be.
 pub const HEAD_LINES: usize = 100;
+/// As many as a spreadsheet has.
+const MAX_COLUMNS: usize = 16_384;
 const USUAL_SEPARATORS: [u8; 4] = *b",;\t|";
 
 /// How the records of one file map to a job's columns.
@@ -23,19 +28,25 @@ pub struct Shape {
     /// Places under no name, such as a spreadsheet's spare columns. They must be empty.
     pub unnamed: Vec<usize>,
     pub width: usize,
+    /// The width up to the last of the job's columns.
+    pub named_width: usize,
     /// Whether this is an error file of ours, whose cells are escaped.
     pub escaped: bool,
 }
 
 /// One line, split by one separator.
-struct Reading {
+struct Reading<'a> {
     line: u64,
+    text: &'a str,
     separator: u8,
-    cells: Vec<String>,
-    slots: Vec<Option<usize>>,
 }
 
-pub fn find(lines: &[&[u8]], columns: &Columns, dialect: &Dialect) -> Result<Shape, FileError> {
+pub fn find(lines: &[&[u8]], names: &Names, dialect: &Dialect) -> Result<Shape, FileError> {
+    let expected = names.columns.names().len();
+    if expected > MAX_COLUMNS {
+        let cause = format!("the rules have more than the limit of {MAX_COLUMNS} columns");
+        return Err(FileError::Whole(cause));
+    }
     let others = USUAL_SEPARATORS
         .into_iter()
         .filter(|&usual| Some(usual) != dialect.separator);
@@ -45,12 +56,15 @@ pub fn find(lines: &[&[u8]], columns: &Columns, dialect: &Dialect) -> Result<Sha
             .iter()
             .any(|&separator| is_blank(line, separator))
     };
-    let readings: Vec<Reading> = (lines.iter().zip(1..))
-        .filter(|(text, _)| !is_blank(text))
+    let texts = Vec::from_iter(lines.iter().map(|line| String::from_utf8_lossy(line)));
+    let readings: Vec<Reading> = (texts.iter().zip(1..))
+        .filter(|(text, _)| !is_blank(text.as_bytes()))
         .flat_map(|(text, line)| {
-            separators
-                .iter()
-                .map(move |&separator| Reading::new(text, line, separator, columns))
+            separators.iter().map(move |&separator| Reading {
+                line,
+                text,
+                separator,
+            })
         })
         .collect();
     let first = readings
@@ -58,20 +72,18 @@ pub fn find(lines: &[&[u8]], columns: &Columns, dialect: &Dialect) -> Result<Sha
         .ok_or(FileError::Whole("the file is empty".into()))?;
 
     // The earliest of the best.
-    let best = readings
+    let (matches, best) = readings
         .iter()
         .rev()
-        .max_by_key(|reading| reading.matches())
-        .unwrap_or(first);
-    let expected = columns.names().len();
+        .map(|reading| (reading.matches(names), reading))
+        .max_by_key(|&(matches, _)| matches)
+        .unwrap_or((0, first));
     // A data row can happen to hold a column's name, and its other cells must not be quoted.
-    if best.matches() * 2 > expected
-        || dialect.has_header && best.matches() >= expected.div_ceil(2).clamp(1, 2)
-    {
+    if matches * 2 > expected || dialect.has_header && matches >= expected.div_ceil(2).clamp(1, 2) {
         let above = readings
             .iter()
             .filter(|reading| reading.line < best.line && reading.separator == best.separator);
-        let shape = best.as_header(columns, above.clone().map(|title| title.line).collect())?;
+        let shape = best.as_header(names, above.clone().map(|title| title.line).collect())?;
         let Some(data) = above
             .clone()
             .find(|reading| reading.looks_like_data(expected))
@@ -85,7 +97,7 @@ pub fn find(lines: &[&[u8]], columns: &Columns, dialect: &Dialect) -> Result<Sha
         return Err(FileError::at(data.line, cause + "; move or delete it"));
     }
     if dialect.has_header {
-        let expected = listed(columns.names().iter());
+        let expected = listed(names.columns.names().iter());
         let advice = "pass --no-header if it has none, or --separator if that is not a comma, semicolon, tab or pipe";
         return Err(FileError::at(
             first.line,
@@ -99,7 +111,7 @@ pub fn find(lines: &[&[u8]], columns: &Columns, dialect: &Dialect) -> Result<Sha
 fn headless(first_line: &[Reading], width: usize, dialect: &Dialect) -> Result<Shape, FileError> {
     let fitting: Vec<_> = first_line
         .iter()
-        .filter(|reading| reading.cells.len() == width)
+        .filter(|reading| reading.cells().count() == width)
         .collect();
     let separator = match fitting[..] {
         [only] => only.separator,
@@ -118,81 +130,47 @@ fn headless(first_line: &[Reading], width: usize, dialect: &Dialect) -> Result<S
         places: (0..width).collect(),
         unnamed: vec![],
         width,
+        named_width: width,
         escaped: false,
     })
 }
 
-impl Reading {
-    fn new(text: &[u8], line: u64, separator: u8, columns: &Columns) -> Self {
-        let record = cells_of(text, separator)
-            .byte_records()
-            .flatten()
-            .next()
-            .unwrap_or_default();
-        let cells: Vec<String> = record
-            .iter()
-            .map(|cell| String::from_utf8_lossy(cell).into())
-            .collect();
-        let loose: Vec<String> = columns.names().iter().map(|name| loosely(name)).collect();
-        let slot = |cell: &String| {
-            let name = loosely(error_file::unescape(cell));
-            let mut alike = (0..loose.len()).filter(|&slot| loose[slot] == name);
-            // Where two columns differ only in case, only the exact name will do.
-            columns
-                .slot(cell)
-                .or_else(|| alike.next().filter(|_| alike.next().is_none()))
-        };
-        Self {
-            line,
-            separator,
-            slots: cells
-                .iter()
-                .take(columns.names().len() + 1000)
-                .map(slot)
-                .collect(),
-            cells,
-        }
+impl Reading<'_> {
+    /// One more than the limit is enough to tell that a line is over it.
+    fn cells(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        cells::split(self.text, self.separator).take(MAX_COLUMNS + 1)
     }
 
     /// How many different columns the line names.
-    fn matches(&self) -> usize {
-        self.slots
-            .iter()
-            .flatten()
-            .collect::<std::collections::HashSet<_>>()
-            .len()
+    fn matches(&self, names: &Names) -> usize {
+        let slots = self.cells().filter_map(|cell| names.slot(&cell));
+        slots.collect::<HashSet<_>>().len()
     }
 
     /// A title has a cell or two; a row that is skipped by mistake is a case that is never created.
     fn looks_like_data(&self, width: usize) -> bool {
-        let filled = self
-            .cells
-            .iter()
-            .filter(|cell| !cell.trim().is_empty())
-            .count();
-        let is_excel_hint = self.cells[0].starts_with("sep=");
-        let names_a_case = self
-            .cells
-            .iter()
-            .any(|cell| java::parse_uuid(cell).is_some());
-        self.cells.len() >= width && (names_a_case || filled >= width.min(3)) && !is_excel_hint
+        let cells = Vec::from_iter(self.cells());
+        let filled = cells.iter().filter(|cell| !cell.trim().is_empty()).count();
+        let is_excel_hint = cells[0].starts_with("sep=");
+        let names_a_case = cells.iter().any(|cell| java::parse_uuid(cell).is_some());
+        cells.len() >= width && (names_a_case || filled >= width.min(3)) && !is_excel_hint
     }
 
-    fn as_header(&self, columns: &Columns, title_lines: Vec<u64>) -> Result<Shape, FileError> {
-        let names = columns.names();
+    fn as_header(&self, known: &Names, title_lines: Vec<u64>) -> Result<Shape, FileError> {
+        let cells = Vec::from_iter(self.cells().map(String::from));
+        if cells.len() > MAX_COLUMNS {
+            let cause = format!("the header has more than the limit of {MAX_COLUMNS} columns");
+            return Err(FileError::at(self.line, cause));
+        }
+        let names = known.columns.names();
         let (mut places, mut unnamed, mut escaped) = (vec![None; names.len()], Vec::new(), false);
         let (mut unknown, mut repeated) = (Vec::new(), Vec::new());
-        for (place, cell) in self.cells.iter().enumerate() {
-            match self.slots.get(place).copied().flatten() {
+        for (place, cell) in cells.iter().enumerate() {
+            match known.slot(cell) {
                 Some(slot) if places[slot].replace(place).is_some() => repeated.push(&names[slot]),
                 Some(_) => {}
                 None if cell.trim().is_empty() => unnamed.push(place),
-                None if REPORT_COLUMNS
-                    .iter()
-                    .any(|name| loosely(name) == loosely(cell)) =>
-                {
-                    escaped = true
-                }
+                None if REPORT_COLUMNS.map(loosely).contains(&loosely(cell)) => escaped = true,
                 None => unknown.push(cell),
             }
         }
@@ -217,23 +195,18 @@ impl Reading {
                 format!("the header does not fit: {}", faults.join("; ")),
             ));
         }
-        let places = places.into_iter().flatten().collect();
+        let places = Vec::from_iter(places.into_iter().flatten());
         Ok(Shape {
             separator: self.separator,
             header_line: Some(self.line),
             title_lines,
+            width: cells.len(),
+            named_width: places.iter().max().map_or(0, |last| last + 1),
             places,
             unnamed,
-            width: self.cells.len(),
             escaped,
         })
     }
-}
-
-/// A name without what people vary unawares. A space before a quote leaves the quotes in the cell.
-pub fn loosely(name: &str) -> String {
-    name.trim_matches(|c: char| c.is_whitespace() || matches!(c, '"' | '\u{feff}' | '\u{200b}'))
-        .to_lowercase()
 }
 
 fn listed<'a>(names: impl ExactSizeIterator<Item = &'a String>) -> String {

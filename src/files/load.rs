@@ -7,8 +7,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
-use super::reader::FileRow;
-use super::{Dialect, FileError, Reader};
+use super::{Dialect, FileError, FileRow, Reader, input};
 use crate::job_types::JobType;
 use crate::store::Connection;
 use crate::store::staging::{self, Fingerprint, NewJob, RowEncoder};
@@ -93,7 +92,7 @@ impl Load<'_> {
             user: self.user,
         };
         let (columns, in_file) = (self.job_type.columns(&self.survey.rules)?, || {
-            self.path.display().to_string()
+            input::name(self.path)
         });
         let open = async || {
             Reader::open(self.path, columns.clone(), self.dialect)
@@ -103,7 +102,7 @@ impl Load<'_> {
 
         // A file that can be read twice is refused in seconds, not after minutes of staging.
         let mut expected_rows = None;
-        if self.path.is_file() {
+        if input::can_be_read_twice(self.path) {
             let content = Content::of(open().await?).await.with_context(in_file)?;
             self.admit(&mut db, content).await?;
             expected_rows = Some(content.rows);

@@ -1,14 +1,20 @@
 //! Users' files: reading them as people save them, checking and loading them, and reporting on them.
 
+mod block;
+mod cells;
 pub mod check;
 mod decode;
 pub mod error_file;
 mod framing;
 mod header;
+pub mod input;
 pub mod load;
+mod names;
+mod other_type;
 mod output;
 mod reader;
 
+pub use block::{Block, FileRow};
 pub use decode::read_text;
 pub use output::Output;
 pub use reader::{Dialect, Reader};
@@ -18,6 +24,11 @@ pub use reader::{Dialect, Reader};
 pub enum FileError {
     #[error("line {line}: {cause}")]
     AtLine { line: u64, cause: String },
+    /// A row that is too short or too long. The rows after it can still be read.
+    #[error("line {line}: {cause}")]
+    WrongWidth { line: u64, cause: String },
+    #[error("reading was cut short by a fault in this program")]
+    Panic,
     #[error("{0}")]
     Whole(String),
     #[error(transparent)]

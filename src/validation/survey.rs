@@ -28,6 +28,9 @@ impl UnusableRules {
 pub struct SurveyRules(pub Value);
 
 impl SurveyRules {
+    /// For work without a survey. A job type that needs rules finds these unusable.
+    pub const NONE: Self = Self(Value::Null);
+
     /// Each entry of the list, or why it cannot even be named.
     pub fn entries(
         &self,

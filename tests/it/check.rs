@@ -8,6 +8,7 @@ use nix::sys::stat::Mode;
 use serde_json::json;
 use tempfile::TempDir;
 
+use crate::files::gzip;
 use crate::support::process::{Finished, Running, finish, job_processor};
 use crate::support::*;
 
@@ -101,7 +102,7 @@ async fn an_unusable_file_exits_2_and_leaves_no_error_file_and_no_raw_control_ch
     report.exits(2).says("in.csv: line 3: the row has 2 cells");
     assert_eq!(folder.path().read_dir().unwrap().count(), 2);
 
-    check(HEADER, &["--errors", "./in.csv"])
+    check(HEADER, &["--errors", "./in.csv", "--force"])
         .await
         .0
         .exits(2)
@@ -179,5 +180,113 @@ async fn an_interrupt_ends_the_wait_for_a_silent_pipe() {
             .unwrap();
         running.signal(Signal::SIGINT);
         assert_eq!(running.exit_code().await, Some(2));
+    }
+}
+
+#[tokio::test]
+async fn every_short_or_long_row_is_listed() {
+    let rows = (2..3_000).map(|line| match line {
+        17 | 18 | 2_999 => "1,Bala\n",
+        1_500 => "1,Bala,,07700900123,x\n",
+        _ => "1,Bala,,07700900123\n",
+    });
+    let (report, _) = check(&format!("{HEADER}{}", String::from_iter(rows)), &[]).await;
+    let listed = [(17, 2), (18, 2), (1_500, 5), (2_999, 2)].map(|(line, cells)| {
+        format!("in.csv: line {line}: the row has {cells} cells, not 4, when split at ','\n")
+    });
+    assert_eq!(
+        report.exits(2).stderr,
+        listed.concat() + "error: in.csv: rows that are too short or too long: 4\n"
+    );
+}
+
+#[tokio::test]
+async fn a_header_alone_does_not_pass() {
+    let (report, _) = check(HEADER, &[]).await;
+    report.exits(2).says("in.csv: the file has no data rows");
+}
+
+#[tokio::test]
+async fn a_bulk_file_needs_its_type_and_only_an_update_needs_rules() {
+    let (report, folder) = check("caseId,fieldToUpdate,newValue\n1-1-1-1-1,town,Bala\n", &[]).await;
+    report
+        .exits(2)
+        .says("pass --type BULK_UPDATE_SAMPLE or --type BULK_UPDATE_SAMPLE_SENSITIVE");
+
+    for (columns, job_type, code, message) in [
+        ("caseId,refusalType", "BULK_REFUSAL", 0, "1 row: 0 rejected"),
+        ("caseId,reason", "BULK_INVALID", 0, "1 row: 0 rejected"),
+        (
+            "caseId,reason",
+            "BULK_REFUSAL",
+            2,
+            "pass --type BULK_INVALID",
+        ),
+        ("caseId,reason", "BULK_UPDATE_SAMPLE", 2, "needs --rules"),
+        ("caseId,reason", "SAMPLE", 2, "needs --rules"),
+    ] {
+        let content = format!("{columns}\n1-1-1-1-1,HARD_REFUSAL\n");
+        fs::write(folder.path().join("in.csv"), content).unwrap();
+        finish(job_processor(folder.path()).args(["check", "in.csv", "--type", job_type]))
+            .await
+            .exits(code)
+            .says(message);
+    }
+}
+
+#[tokio::test]
+async fn an_error_file_is_overwritten_only_by_force() {
+    let (_, folder) = check(&format!("{HEADER}x,Bala,,07700900123\n"), &[]).await;
+    let path = folder.path().join("out.csv");
+    fs::write(&path, "corrections").unwrap();
+    let mut command = job_processor(folder.path());
+    command.args([
+        "check",
+        "in.csv",
+        "--rules",
+        "rules.json",
+        "--errors",
+        "out.csv",
+    ]);
+
+    finish(&mut command)
+        .await
+        .exits(2)
+        .says("cannot write out.csv: it exists; pass --force");
+    assert_eq!(fs::read_to_string(&path).unwrap(), "corrections");
+    finish(command.arg("--force")).await.exits(1);
+    assert!(fs::read_to_string(&path).unwrap().contains("x,Bala"));
+}
+
+#[tokio::test]
+async fn standard_input_is_checked_with_no_temporary_file() {
+    let (_, folder) = check(HEADER, &[]).await;
+    // Reasons of 20 MB for one block of rows.
+    let rules = vec![rule(
+        "Regex",
+        json!({ "expression": "a", "userFriendlyError": "!".repeat(20_000) }),
+    )];
+    fs::write(
+        folder.path().join("rules.json"),
+        json!([column("ref", &rules)]).to_string(),
+    )
+    .unwrap();
+    let rows = String::from_iter((1..=1_100).map(|n| format!("{n}\n")));
+    let input = folder.path().join("in.gz");
+    fs::write(&input, gzip(format!("ref\n{rows}"))).unwrap();
+
+    let mut command = job_processor(folder.path());
+    command.args(["check", "-", "--rules", "rules.json", "--errors", "out.csv"]);
+    command
+        .stdin(fs::File::open(input).unwrap())
+        .env("TMPDIR", "missing");
+    finish(&mut command)
+        .await
+        .exits(1)
+        .says("1,100 rows: 1,100 rejected");
+    let written = fs::read_to_string(folder.path().join("out.csv")).unwrap();
+    assert_eq!(written.lines().count(), 1_101);
+    for (line, n) in written.lines().skip(1).zip(1..) {
+        assert!(line.starts_with(&format!("{n},{n},{},", n + 1)), "{n}");
     }
 }

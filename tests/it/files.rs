@@ -1,7 +1,8 @@
 //! Files as people save them give the cells of a clean file, or a message that names the line and cause.
 
-use std::io::Cursor;
+use std::io::{self, Cursor, Read, Write};
 
+use flate2::write::GzEncoder;
 use futures_util::TryStreamExt;
 use job_processor::domain::Columns;
 use job_processor::files::{Dialect, Reader};
@@ -20,11 +21,14 @@ async fn read(
     bytes: impl AsRef<[u8]>,
     dialect: Dialect,
 ) -> Result<Vec<(u64, Vec<String>)>, String> {
-    let reader = Reader::new(
-        Cursor::new(bytes.as_ref().to_vec()),
-        Columns::new(["id", "Name", "note"]),
-        &dialect,
-    );
+    read_from(Cursor::new(bytes.as_ref().to_vec()), dialect).await
+}
+
+async fn read_from(
+    source: impl Read + Send + 'static,
+    dialect: Dialect,
+) -> Result<Vec<(u64, Vec<String>)>, String> {
+    let reader = Reader::new(source, Columns::new(["id", "Name", "note"]), &dialect);
     let blocks = reader.map_err(|error| error.to_string())?.map(|block| {
         let mut rows = Vec::new();
         block
@@ -36,6 +40,12 @@ async fn read(
 
 fn utf16(text: &str) -> Vec<u8> {
     text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
+pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes.as_ref()).unwrap();
+    encoder.finish().unwrap()
 }
 
 #[tokio::test]
@@ -103,6 +113,19 @@ async fn harmless_differences_change_no_cell() {
         ),
         ("1;Siân; 5'10\" \n2;Jo;".into(), headless, [1, 2]),
         (clean.into(), headless, [2, 3]),
+        (format!("{clean}\x1a").into(), WITH_HEADER, [2, 3]),
+        (format!("{clean}\x1a\r\n").into(), WITH_HEADER, [2, 3]),
+        (format!("{}\"\"\x1a", clean.trim_end()).into(), WITH_HEADER, [2, 3]),
+        (clean.replace("\n2", "\n\u{feff}\"2\"").into(), WITH_HEADER, [2, 3]),
+        (clean.replace("\n2", "\n\x1a\u{feff}2").into(), WITH_HEADER, [2, 3]),
+        (
+            "\"id\", \"Name\", \"note\"\n \"1\",  \"Siân\", \" 5'10\"\" \"\n\"\", \"\", \"\"\n2,Jo, \"\"".into(),
+            WITH_HEADER,
+            [2, 4],
+        ),
+        (gzip(clean), WITH_HEADER, [2, 3]),
+        (gzip(utf16(&format!("\u{feff}{clean}"))), WITH_HEADER, [2, 3]),
+        ([gzip(&clean[..20]), gzip(&clean[20..])].concat(), WITH_HEADER, [2, 3]),
     ];
     for (bytes, dialect, lines) in variants {
         let expected = lines.into_iter().zip(
@@ -195,6 +218,27 @@ async fn an_unusable_file_gets_its_line_and_cause() {
             [utf16("\u{feff}id,Name,note\n1,2,"), vec![0x00, 0xd8]].concat(),
             "line 2: bytes that are not UTF-16LE",
         ),
+        (b"id,Name,note\n,,\n".into(), "the file has no data rows"),
+        (
+            after_header("\u{feff}id,Name,note\n".as_bytes()),
+            "line 4: the header is repeated",
+        ),
+        (
+            b"id\tName\tnote\n1\tAl\t\"Big\n2\tBo\t5\"\n".into(),
+            "line 2: a cell begins with a quote that swallows the rows up to line 3",
+        ),
+        (
+            b"id|Name|note\n\"1\n\"|\"Big|x\n2|Bo|y\n3|Cy|5\"\n".into(),
+            "line 3: a cell begins with a quote that swallows the rows up to line 5",
+        ),
+        (
+            b"Refusals\ncaseId;refusalType\n".into(),
+            "line 2: this is the header of another type of job; pass --type BULK_REFUSAL",
+        ),
+        (
+            format!("id,Name,note{}\n", ",".repeat(16_382)).into(),
+            "line 1: the header has more than the limit of 16384 columns",
+        ),
         (b"PK\x03\x04 and so on".into(), "line 1: this is a workbook"),
     ] {
         let error = read(&bytes, WITH_HEADER).await.unwrap_err();
@@ -227,7 +271,12 @@ async fn whatever_a_csv_writer_writes_is_read_back_on_the_right_lines() {
                     8,
                 )
             };
-            let row = vec![cell(), cell() + "x", cell()];
+            let row = vec![format!("x{}", cell()), cell(), cell()];
+            let looks_like_rows =
+                |cell: &String| cell.contains(['\r', '\n']) && cell.matches('\t').count() >= 2;
+            if separator == b'\t' && row.iter().any(looks_like_rows) {
+                continue;
+            }
             writer.write_record(&row).unwrap();
             let breaks = row
                 .iter()
@@ -245,11 +294,12 @@ async fn any_bytes_give_rows_of_the_right_width_or_a_line_number() {
     let mut random = StdRng::seed_from_u64(8);
     for _ in 0..1_500 {
         let text = format!(
-            "id,Name,note\n{}",
+            "id,Name,note\n1,2,3\n{}",
             soup(
                 &mut random,
                 &[
-                    "a,b,c\n", "a", ",", "\"", "\"\"", "\n", "\r", "é", "\0", " "
+                    "a,b,c\n", "a", ",", "\"", "\"\"", "\n", "\r", "é", "\0", " ", "\x1a",
+                    "\u{feff}"
                 ],
                 10
             )
@@ -264,4 +314,86 @@ async fn any_bytes_give_rows_of_the_right_width_or_a_line_number() {
             Err(error) => assert!(error.starts_with("line "), "{text:?}: {error}"),
         }
     }
+}
+
+#[tokio::test]
+async fn spaces_before_opening_quotes_change_no_cell() {
+    let mut random = StdRng::seed_from_u64(10);
+    let (mut text, mut expected) = (String::from("id,Name,note\n"), Vec::new());
+    for _ in 0..20_000 {
+        let mut cell = || soup(&mut random, &["é", "\"", ",", " ", "\n", "\x1a"], 6);
+        let row = vec![cell(), cell() + "x", cell()];
+        let padded =
+            |cell: &String| soup(&mut random, &[" "], 2) + "\"" + &cell.replace('"', "\"\"") + "\"";
+        text += &(Vec::from_iter(row.iter().map(padded)).join(",") + "\n");
+        expected.push(row);
+    }
+    let rows = read(text, WITH_HEADER).await.unwrap();
+    assert!(rows.into_iter().map(|(_, cells)| cells).eq(expected));
+}
+
+#[tokio::test]
+async fn an_end_mark_is_dropped_wherever_a_read_ends() {
+    for length in (256 << 10) - 22..(256 << 10) - 16 {
+        let note = "x".repeat(length);
+        let rows = read(format!("id,Name,note\n1,2,\"{note}\"\x1a"), WITH_HEADER).await;
+        assert!(
+            rows == Ok(vec![(2, vec!["1".into(), "2".into(), note])]),
+            "{length}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn gzip_that_is_cut_short_is_refused() {
+    let whole = gzip("id,Name,note\n1,Jo,x\n2,Al,y\n");
+    for length in 2..whole.len() {
+        let error = read(&whole[..length], WITH_HEADER).await.unwrap_err();
+        assert!(
+            error.starts_with("the gzip data is damaged or cut short"),
+            "{length}: {error}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_panic_while_reading_is_not_the_end_of_the_file() {
+    struct Panics;
+    impl Read for Panics {
+        fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+            panic!("SECRET")
+        }
+    }
+    let start = format!("id,Name,note\n{}", "1,Jo,x\n".repeat(100_000));
+    let outcome = read_from(Cursor::new(start).chain(Panics), WITH_HEADER).await;
+    assert_eq!(
+        outcome.map(|rows| rows.len()),
+        Err("reading was cut short by a fault in this program".into())
+    );
+}
+
+#[tokio::test]
+async fn as_many_columns_as_the_limit_are_matched_whatever_their_spaces() {
+    let open = |count: usize| {
+        let names = Vec::from_iter((0..count).map(|n| format!("home town {n}")));
+        let header = Vec::from_iter(names.iter().rev().map(|name| name.replace(' ', "\u{a0}")));
+        let row = Vec::from_iter((0..count).rev().map(|n| n.to_string()));
+        let text = format!("{}\n{}\n", header.join(","), row.join(","));
+        Reader::new(
+            Cursor::new(text),
+            Columns::new(names.iter().map(String::as_str)),
+            &WITH_HEADER,
+        )
+    };
+    let rows = open(16_384).unwrap().map(|block| {
+        let row = block.rows().next().unwrap()?;
+        Ok(Vec::from_iter(
+            row.cells().map(|cell| cell.parse::<usize>().unwrap()),
+        ))
+    });
+    assert!(rows.try_concat().await.unwrap().into_iter().eq(0..16_384));
+    assert_eq!(
+        open(16_385).err().unwrap().to_string(),
+        "the rules have more than the limit of 16384 columns"
+    );
 }
