@@ -1,5 +1,6 @@
 //! Turns a file's bytes, compressed or not, into UTF-8, and refuses what is not text.
 
+use std::borrow::Cow;
 use std::io::{self, Cursor, Read};
 use std::path::Path;
 
@@ -85,7 +86,12 @@ pub fn as_text<'a>(
             format!("bytes that are not {}; {advice}", encoding.name()),
         )
     };
-    let text = str::from_utf8(bytes).map_err(|error| undecodable(error.valid_up_to()))?;
+    // Several times faster than the standard library's check, on text with accents.
+    let Some(Cow::Borrowed(text)) =
+        UTF_8.decode_without_bom_handling_and_without_replacement(bytes)
+    else {
+        return Err(undecodable(Encoding::utf8_valid_up_to(bytes)));
+    };
     // The decoder's stand-in for what it cannot read would be an altered cell.
     match (encoding != UTF_8)
         .then(|| text.find(char::REPLACEMENT_CHARACTER))

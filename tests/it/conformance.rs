@@ -2,8 +2,10 @@
 
 use job_processor::validation::java::{self, Pattern};
 use job_processor::validation::{Rule, SurveyRules, UnusableRules};
+use rand::prelude::*;
 use serde_json::{Value, json};
 
+use crate::properties::soup;
 use crate::support::{column, sorted};
 
 fn vectors(lines: &str) -> impl Iterator<Item = Value> {
@@ -163,4 +165,32 @@ fn corners_of_the_regex_dialect_match_or_are_refused() {
     ] {
         assert!(Pattern::compile(expression).is_err(), "{expression}");
     }
+}
+
+#[test]
+fn the_shortcut_for_ascii_gives_the_backtracking_engines_verdict() {
+    let pieces = [
+        "a", "_", " ", ".", ".*", r"\w+", "[^a]?", "é?", r"\b", r"\B", r"\b?", "^", "(a|1)",
+    ];
+    let (mut random, mut verdicts) = (StdRng::seed_from_u64(11), [0; 2]);
+    for _ in 0..150 {
+        let start = soup(&mut random, &["^", "(?i)", "(?U)"], 2);
+        let [ahead, not_ahead, rest] = [2, 3, 3].map(|most| soup(&mut random, &pieces, most));
+        let end = soup(&mut random, &[".*", ".*", "$", r"|\b."], 2);
+        let expression = format!("{start}(?={ahead})(?!{not_ahead}.){rest}{end}");
+        // An atomic group has no shortcut, and an empty one changes nothing else.
+        let [quick, plain] =
+            ["", "(?>)"].map(|first| Pattern::compile(&format!("{first}{expression}")).unwrap());
+        for _ in 0..100 {
+            let value = soup(&mut random, &["a", "A", "1", "_", " ", "-", "\n"], 4);
+            let verdict = plain.matches(&value).unwrap();
+            assert_eq!(
+                quick.matches(&value),
+                Ok(verdict),
+                "{expression:?} on {value:?}"
+            );
+            verdicts[usize::from(verdict)] += 1;
+        }
+    }
+    assert!(verdicts.iter().all(|&count| count > 300), "{verdicts:?}");
 }

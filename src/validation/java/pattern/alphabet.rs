@@ -56,6 +56,18 @@ impl Alphabet {
         }
     }
 
+    /// For values that are known to be ASCII.
+    pub fn ascii() -> Self {
+        Self {
+            runs: Vec::new(),
+            letters: CharSet::range(0, 0x7f),
+        }
+    }
+
+    pub fn is_ascii(&self) -> bool {
+        self.letters == Self::ascii().letters
+    }
+
     pub fn reduce(&self, set: &CharSet) -> CharSet {
         set.clone() & self.letters.clone()
     }
@@ -68,6 +80,9 @@ impl Alphabet {
             true => c,
             false => self.runs[self.runs.partition_point(|run| run.0 <= c) - 1].1,
         };
-        value.chars().map(stand_in).collect()
+        // A stand-in is the first of its kind, so it is never longer.
+        let mut spelled = String::with_capacity(value.len());
+        spelled.extend(value.chars().map(stand_in));
+        spelled.into()
     }
 }

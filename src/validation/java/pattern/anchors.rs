@@ -68,7 +68,8 @@ pub fn word_boundary(wanted: bool, unicode_classes: bool) -> Node {
     let side =
         |is_word: bool, test: &Node| if is_word { Ahead } else { NotAhead }.around(test.clone());
     let after = |word: bool| Sequence(vec![side(word, &left), side(word != wanted, &right)]);
-    Choice(vec![after(true), after(false)])
+    let body = Box::new(Choice(vec![after(true), after(false)]));
+    Node::WordBoundary { wanted, body }
 }
 
 fn crlf() -> Node {

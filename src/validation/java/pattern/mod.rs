@@ -13,9 +13,11 @@ mod properties;
 mod repetition;
 mod scanner;
 mod sets;
+mod shortcut;
 mod tree;
 
 use alphabet::Alphabet;
+use shortcut::Shortcut;
 
 const MAX_EXPRESSION_CHARS: usize = 20_000;
 const MAX_COMPILED_BYTES: usize = 10 << 20;
@@ -44,7 +46,7 @@ pub struct Pattern {
 #[derive(Debug)]
 enum Engine {
     Linear(regex::Regex),
-    Backtracking(fancy_regex::Regex),
+    Backtracking(fancy_regex::Regex, Option<Shortcut>),
 }
 
 impl Pattern {
@@ -63,15 +65,10 @@ impl Pattern {
                 .delegate_size_limit(MAX_COMPILED_BYTES)
                 .backref_fold(Some(|c| c.to_ascii_lowercase()))
                 .build()
-                .map(Engine::Backtracking)
+                .map(|regex| Engine::Backtracking(regex, Shortcut::of(&tree)))
                 .ok()
         } else {
-            let mut builder = regex::RegexBuilder::new(&translated);
-            builder
-                .size_limit(MAX_COMPILED_BYTES)
-                .build()
-                .map(Engine::Linear)
-                .ok()
+            linear(&translated).map(Engine::Linear)
         };
         Ok(Self {
             engine: engine.ok_or(TOO_LARGE)?,
@@ -81,11 +78,19 @@ impl Pattern {
 
     /// Whether the whole value matches, as `String.matches`.
     pub fn matches(&self, value: &str) -> Result<bool, LimitReached> {
-        let spelled = self.alphabet.spell(value);
+        let spelled = || self.alphabet.spell(value);
         match &self.engine {
-            Engine::Linear(regex) => Ok(regex.is_match(&spelled)),
-            Engine::Backtracking(_) if value.len() > MAX_BACKTRACKED_BYTES => Err(LimitReached),
-            Engine::Backtracking(regex) => regex.is_match(&*spelled).map_err(|_| LimitReached),
+            Engine::Linear(regex) => Ok(regex.is_match(&spelled())),
+            Engine::Backtracking(..) if value.len() > MAX_BACKTRACKED_BYTES => Err(LimitReached),
+            Engine::Backtracking(_, Some(shortcut)) if value.is_ascii() => {
+                Ok(shortcut.matches(value))
+            }
+            Engine::Backtracking(regex, _) => regex.is_match(&*spelled()).map_err(|_| LimitReached),
         }
     }
+}
+
+fn linear(translated: &str) -> Option<regex::Regex> {
+    let mut builder = regex::RegexBuilder::new(translated);
+    builder.size_limit(MAX_COMPILED_BYTES).build().ok()
 }

@@ -15,6 +15,11 @@ pub enum Node {
     EndOfLastLine {
         unix_lines: bool,
     },
+    /// `\b`, or `\B` if not `wanted`, with its meaning spelled out in lookarounds.
+    WordBoundary {
+        wanted: bool,
+        body: Box<Node>,
+    },
     Sequence(Vec<Node>),
     Choice(Vec<Node>),
     Group(Group, Box<Node>),
@@ -69,7 +74,9 @@ impl Node {
                 Self::Sequence(nodes) | Self::Choice(nodes) => {
                     nodes.iter().any(|node| node.any(test))
                 }
-                Self::Group(_, body) | Self::Repeat { body, .. } => body.any(test),
+                Self::Group(_, body)
+                | Self::Repeat { body, .. }
+                | Self::WordBoundary { body, .. } => body.any(test),
                 _ => false,
             }
     }
@@ -79,7 +86,9 @@ impl Node {
         match self {
             Self::Char(_) => (1, Some(1)),
             Self::LineBreak => (1, Some(2)),
-            Self::Start | Self::End | Self::EndOfLastLine { .. } => (0, Some(0)),
+            Self::Start | Self::End | Self::EndOfLastLine { .. } | Self::WordBoundary { .. } => {
+                (0, Some(0))
+            }
             Self::Group(kind, _) if kind.is_lookaround() => (0, Some(0)),
             Self::Group(_, body) => body.width(),
             Self::Backreference { .. } => (0, None),
@@ -145,6 +154,11 @@ impl Node {
             Self::EndOfLastLine { unix_lines } => {
                 anchors::end_of_last_line(*unix_lines).render(alphabet)
             }
+            Self::WordBoundary { wanted, body } => match (alphabet.is_ascii(), wanted) {
+                (true, true) => r"(?-u:\b)".into(),
+                (true, false) => r"(?-u:\B)".into(),
+                (false, _) => body.render(alphabet),
+            },
             Self::Sequence(nodes) => all(nodes).concat(),
             Self::Choice(nodes) => format!("(?:{})", all(nodes).join("|")),
             Self::Group(kind, body) => {
