@@ -194,3 +194,22 @@ fn the_shortcut_for_ascii_gives_the_backtracking_engines_verdict() {
     }
     assert!(verdicts.iter().all(|&count| count > 300), "{verdicts:?}");
 }
+
+#[test]
+fn a_count_is_exact_whether_or_not_its_states_fit_in_a_table() {
+    for count in [1, 60, 480, 500, 520, 2_000] {
+        let pattern = Pattern::compile(&format!(r"[\p{{L}}’]{{{count}}}")).unwrap();
+        let letters = |length| String::from_iter("ŷa’Ж語".chars().cycle().take(length));
+        let values = [
+            letters(count),
+            letters(count - 1),
+            letters(count + 1),
+            letters(count - 1) + "€",
+        ];
+        assert_eq!(
+            values.map(|value| pattern.matches(&value).unwrap()),
+            [true, false, false, false],
+            "{count}"
+        );
+    }
+}

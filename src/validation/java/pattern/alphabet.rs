@@ -6,16 +6,25 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
+use std::sync::OnceLock;
 
 use super::anchors;
 use super::sets::CharSet;
 use super::tree::Node;
 
+/// Below this lie the alphabets of Europe and its punctuation.
+const FIRST_UNCOMMON: char = '\u{2100}';
+
 #[derive(Debug)]
 pub struct Alphabet {
-    /// Where each run of like characters starts, and its stand-in.
-    runs: Vec<(char, char)>,
-    letters: CharSet,
+    /// ASCII in order, then the stand-ins.
+    letters: Vec<char>,
+    /// The characters that sets keep.
+    kept: CharSet,
+    /// Where each run of like characters starts, and its stand-in's place in `letters`.
+    runs: Vec<(char, u32)>,
+    /// The same for each common character, which spares a search. It is made when first needed.
+    common: OnceLock<Vec<u32>>,
 }
 
 impl Alphabet {
@@ -34,8 +43,8 @@ impl Alphabet {
         // A backreference tells any two characters apart.
         if has_backreference {
             return Self {
-                runs: Vec::new(),
-                letters: CharSet::all(),
+                kept: CharSet::all(),
+                ..Self::ascii()
             };
         }
 
@@ -44,45 +53,67 @@ impl Alphabet {
             .flat_map(|set| set.edges())
             .filter(|c| !c.is_ascii());
         let starts: BTreeSet<char> = edges.chain(['\u{80}']).collect();
-        let mut stand_ins: HashMap<Vec<bool>, char> = HashMap::new();
-        let runs = starts.into_iter().map(|start| {
-            let kind = sets.iter().map(|set| set.contains(start)).collect();
-            (start, *stand_ins.entry(kind).or_insert(start))
-        });
-        let runs = runs.collect();
-        Self {
-            runs,
-            letters: CharSet::range(0, 0x7f) | stand_ins.into_values().collect(),
-        }
+        let (mut letters, mut places) = (Self::ascii().letters, HashMap::new());
+        let runs = Vec::from_iter(starts.into_iter().map(|start| {
+            let kind = Vec::from_iter(sets.iter().map(|set| set.contains(start)));
+            let place = places.entry(kind).or_insert_with(|| {
+                letters.push(start);
+                letters.len() as u32 - 1
+            });
+            (start, *place)
+        }));
+        Self::new(letters, runs)
     }
 
     /// For values that are known to be ASCII.
     pub fn ascii() -> Self {
+        Self::new(Vec::from_iter('\0'..='\x7f'), Vec::new())
+    }
+
+    fn new(letters: Vec<char>, runs: Vec<(char, u32)>) -> Self {
         Self {
-            runs: Vec::new(),
-            letters: CharSet::range(0, 0x7f),
+            kept: letters.iter().copied().collect(),
+            letters,
+            runs,
+            common: OnceLock::new(),
         }
     }
 
     pub fn is_ascii(&self) -> bool {
-        self.letters == Self::ascii().letters
+        !self.kept.contains('\u{80}')
+    }
+
+    pub fn letters(&self) -> &[char] {
+        &self.letters
     }
 
     pub fn reduce(&self, set: &CharSet) -> CharSet {
-        set.clone() & self.letters.clone()
+        set.clone() & self.kept.clone()
     }
 
     pub fn spell<'a>(&self, value: &'a str) -> Cow<'a, str> {
         if value.is_ascii() || self.runs.is_empty() {
             return value.into();
         }
-        let stand_in = |c: char| match c.is_ascii() {
-            true => c,
-            false => self.runs[self.runs.partition_point(|run| run.0 <= c) - 1].1,
-        };
-        // A stand-in is the first of its kind, so it is never longer.
-        let mut spelled = String::with_capacity(value.len());
-        spelled.extend(value.chars().map(stand_in));
-        spelled.into()
+        self.places(value)
+            .map(|place| self.letters[place])
+            .collect()
+    }
+
+    /// For each character, the place in `letters` of itself or its stand-in.
+    pub fn places(&self, value: &str) -> impl Iterator<Item = usize> {
+        value.chars().map(|c| match c.is_ascii() {
+            true => c as usize,
+            false => self.place_of_stand_in(c) as usize,
+        })
+    }
+
+    fn place_of_stand_in(&self, c: char) -> u32 {
+        let search = |c: char| self.runs[self.runs.partition_point(|run| run.0 <= c) - 1].1;
+        let all_common = || ('\u{80}'..FIRST_UNCOMMON).map(search).collect();
+        match c < FIRST_UNCOMMON {
+            true => self.common.get_or_init(all_common)[c as usize - 0x80],
+            false => search(c),
+        }
     }
 }

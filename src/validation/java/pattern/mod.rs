@@ -14,10 +14,12 @@ mod repetition;
 mod scanner;
 mod sets;
 mod shortcut;
+mod table;
 mod tree;
 
 use alphabet::Alphabet;
 use shortcut::Shortcut;
+use table::Table;
 
 const MAX_EXPRESSION_CHARS: usize = 20_000;
 const MAX_COMPILED_BYTES: usize = 10 << 20;
@@ -45,6 +47,7 @@ pub struct Pattern {
 
 #[derive(Debug)]
 enum Engine {
+    Table(Table),
     Linear(regex::Regex),
     Backtracking(fancy_regex::Regex, Option<Shortcut>),
 }
@@ -67,8 +70,15 @@ impl Pattern {
                 .build()
                 .map(|regex| Engine::Backtracking(regex, Shortcut::of(&tree)))
                 .ok()
+        } else if let Some(table) = Table::of(&translated, &alphabet) {
+            Some(Engine::Table(table))
         } else {
-            linear(&translated).map(Engine::Linear)
+            let mut builder = regex::RegexBuilder::new(&translated);
+            builder
+                .size_limit(MAX_COMPILED_BYTES)
+                .build()
+                .map(Engine::Linear)
+                .ok()
         };
         Ok(Self {
             engine: engine.ok_or(TOO_LARGE)?,
@@ -80,6 +90,7 @@ impl Pattern {
     pub fn matches(&self, value: &str) -> Result<bool, LimitReached> {
         let spelled = || self.alphabet.spell(value);
         match &self.engine {
+            Engine::Table(table) => Ok(table.matches(self.alphabet.places(value))),
             Engine::Linear(regex) => Ok(regex.is_match(&spelled())),
             Engine::Backtracking(..) if value.len() > MAX_BACKTRACKED_BYTES => Err(LimitReached),
             Engine::Backtracking(_, Some(shortcut)) if value.is_ascii() => {
@@ -88,9 +99,4 @@ impl Pattern {
             Engine::Backtracking(regex, _) => regex.is_match(&*spelled()).map_err(|_| LimitReached),
         }
     }
-}
-
-fn linear(translated: &str) -> Option<regex::Regex> {
-    let mut builder = regex::RegexBuilder::new(translated);
-    builder.size_limit(MAX_COMPILED_BYTES).build().ok()
 }

@@ -1,21 +1,23 @@
 //! Spares everyday expressions the backtracking engine, when the value is ASCII.
 //!
 //! A lookahead at the very start is a test of its own on the value, and in ASCII Java's `\b` is
-//! Rust's. So `^(?!.*\bnone\b).+$` comes down to two runs of the linear engine.
+//! Rust's. So `^(?!.*\bnone\b).+$` comes down to two tables.
 
 use super::alphabet::Alphabet;
-use super::linear;
+use super::table::Table;
 use super::tree::{Group, Node};
 
 /// Expressions, each with whether it must match.
 #[derive(Debug)]
-pub struct Shortcut(Vec<(regex::Regex, bool)>);
+pub struct Shortcut(Vec<(Table, bool)>);
 
 impl Shortcut {
-    /// `None` if some part still needs backtracking, which the linear engine refuses to compile.
+    /// `None` if some part still needs backtracking, or is too large for a table.
     pub fn of(tree: &Node) -> Option<Self> {
+        const ANYTHING: &str = "(?s:.*)";
+        let ascii = Alphabet::ascii();
         let compile =
-            |node: &Node, end| linear(&format!(r"\A{}{end}", node.render(&Alphabet::ascii())));
+            |node: &Node, rest| Table::of(&format!(r"{}{rest}\z", node.render(&ascii)), &ascii);
         let mut nodes = match tree {
             Node::Sequence(nodes) => nodes.as_slice(),
             other => std::slice::from_ref(other),
@@ -24,18 +26,18 @@ impl Shortcut {
         while let [first, rest @ ..] = nodes {
             match first {
                 Node::Start => {}
-                Node::Group(Group::Ahead, body) => tests.push((compile(body, "")?, true)),
-                Node::Group(Group::NotAhead, body) => tests.push((compile(body, "")?, false)),
+                Node::Group(Group::Ahead, body) => tests.push((compile(body, ANYTHING)?, true)),
+                Node::Group(Group::NotAhead, body) => tests.push((compile(body, ANYTHING)?, false)),
                 _ => break,
             }
             nodes = rest;
         }
-        tests.push((compile(&Node::Sequence(nodes.to_vec()), r"\z")?, true));
+        tests.push((compile(&Node::Sequence(nodes.to_vec()), "")?, true));
         Some(Self(tests))
     }
 
     pub fn matches(&self, ascii: &str) -> bool {
-        let passes = |(regex, wanted): &(regex::Regex, bool)| regex.is_match(ascii) == *wanted;
-        self.0.iter().all(passes)
+        let places = || ascii.bytes().map(usize::from);
+        (self.0.iter()).all(|(table, wanted)| table.matches(places()) == *wanted)
     }
 }
