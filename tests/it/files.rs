@@ -1,5 +1,6 @@
 //! Files as people save them give the cells of a clean file, or a message that names the line and cause.
 
+use std::fs;
 use std::io::{self, Cursor, Read, Write};
 
 use flate2::write::GzEncoder;
@@ -8,7 +9,12 @@ use job_processor::domain::Columns;
 use job_processor::files::{Dialect, Reader};
 use rand::prelude::*;
 
+use crate::check::HEADER;
+use crate::load::{job_id, load};
 use crate::properties::soup;
+use crate::support::process::finish;
+use crate::support::support_tool::OPERATOR;
+use crate::support::world::World;
 
 const WITH_HEADER: Dialect = Dialect {
     separator: None,
@@ -396,4 +402,45 @@ async fn as_many_columns_as_the_limit_are_matched_whatever_their_spaces() {
         open(16_385).err().unwrap().to_string(),
         "the rules have more than the limit of 16384 columns"
     );
+}
+
+#[tokio::test]
+async fn gzip_on_standard_input_is_loaded_once() {
+    let (world, content) = (World::new().await, format!("{HEADER}1,Bala,,07700900123\n"));
+    world.write("in.gz", gzip(&content));
+    world.write("-", "not this file");
+    let exercise = world.exercise.to_string();
+    let mut command = world.command(&[
+        "load",
+        "-",
+        "--user",
+        OPERATOR,
+        "--collection-exercise",
+        &exercise,
+    ]);
+    command.stdin(fs::File::open(world.folder.path().join("in.gz")).unwrap());
+    finish(&mut command).await.exits(0);
+
+    load(&world, &content, &[]).await.exits(2).says("--again");
+    assert_eq!(
+        world
+            .tool
+            .count("job_row where row_data->>'town' = 'Bala'")
+            .await,
+        1
+    );
+}
+
+#[tokio::test]
+async fn a_jobs_errors_overwrite_a_file_only_by_force() {
+    let world = World::new().await;
+    let job = job_id(&load(&world, &format!("{HEADER}1,Bala,,\n"), &[]).await).to_string();
+    let content = || fs::read_to_string(world.folder.path().join("out.csv")).unwrap();
+    world.write("out.csv", "corrections");
+    let mut command = world.command(&["jobs", "errors", &job, "--output", "out.csv"]);
+
+    finish(&mut command).await.exits(2).says("--force");
+    assert_eq!(content(), "corrections");
+    finish(command.arg("--force")).await.exits(0);
+    assert!(content().contains("Error reasons"));
 }
