@@ -2,8 +2,10 @@
 
 use job_processor::validation::java::{self, Pattern};
 use job_processor::validation::{Rule, SurveyRules, UnusableRules};
+use rand::prelude::*;
 use serde_json::{Value, json};
 
+use crate::properties::soup;
 use crate::support::{column, sorted};
 
 fn vectors(lines: &str) -> impl Iterator<Item = Value> {
@@ -162,5 +164,52 @@ fn corners_of_the_regex_dialect_match_or_are_refused() {
         r"((aa))*\2a",
     ] {
         assert!(Pattern::compile(expression).is_err(), "{expression}");
+    }
+}
+
+#[test]
+fn the_shortcut_for_ascii_gives_the_backtracking_engines_verdict() {
+    let pieces = [
+        "a", "_", " ", ".", ".*", r"\w+", "[^a]?", "é?", r"\b", r"\B", r"\b?", "^", "(a|1)",
+    ];
+    let (mut random, mut verdicts) = (StdRng::seed_from_u64(11), [0; 2]);
+    for _ in 0..150 {
+        let start = soup(&mut random, &["^", "(?i)", "(?U)"], 2);
+        let [ahead, not_ahead, rest] = [2, 3, 3].map(|most| soup(&mut random, &pieces, most));
+        let end = soup(&mut random, &[".*", ".*", "$", r"|\b."], 2);
+        let expression = format!("{start}(?={ahead})(?!{not_ahead}.){rest}{end}");
+        // An atomic group has no shortcut, and an empty one changes nothing else.
+        let [quick, plain] =
+            ["", "(?>)"].map(|first| Pattern::compile(&format!("{first}{expression}")).unwrap());
+        for _ in 0..100 {
+            let value = soup(&mut random, &["a", "A", "1", "_", " ", "-", "\n"], 4);
+            let verdict = plain.matches(&value).unwrap();
+            assert_eq!(
+                quick.matches(&value),
+                Ok(verdict),
+                "{expression:?} on {value:?}"
+            );
+            verdicts[usize::from(verdict)] += 1;
+        }
+    }
+    assert!(verdicts.iter().all(|&count| count > 300), "{verdicts:?}");
+}
+
+#[test]
+fn a_count_is_exact_whether_or_not_its_states_fit_in_a_table() {
+    for count in [1, 60, 480, 500, 520, 2_000] {
+        let pattern = Pattern::compile(&format!(r"[\p{{L}}’]{{{count}}}")).unwrap();
+        let letters = |length| String::from_iter("ŷa’Ж語".chars().cycle().take(length));
+        let values = [
+            letters(count),
+            letters(count - 1),
+            letters(count + 1),
+            letters(count - 1) + "€",
+        ];
+        assert_eq!(
+            values.map(|value| pattern.matches(&value).unwrap()),
+            [true, false, false, false],
+            "{count}"
+        );
     }
 }
