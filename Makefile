@@ -1,13 +1,14 @@
 .PHONY: demo test lint soak bench postgres
 
-FAULTS ?= 200
+FAULTS ?= 1000
 SEED ?= 1
 
 demo: postgres
 	cargo run --locked --release -- demo $(if $(ROWS),--rows $(ROWS))
 
+# ALL=1 adds the tests that need PgBouncer, MinIO and Google's Pub/Sub emulator.
 test: postgres
-	cargo test --locked
+	cargo test --locked $(if $(ALL),-- --include-ignored)
 
 lint:
 	cargo fmt --check
@@ -15,7 +16,7 @@ lint:
 	shellcheck .ci/run scripts/* docker/*.sh
 
 soak: postgres
-	CHAOS_FAULTS=$(FAULTS) CHAOS_SEED=$(SEED) cargo test --locked --test it chaos -- --nocapture
+	CHAOS_FAULTS=$(FAULTS) CHAOS_SEED=$(SEED) cargo test --locked --release --test it chaos -- --nocapture --test-threads 3
 
 bench: postgres
 	cargo bench --locked --bench bench -- $(ONLY)

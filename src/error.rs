@@ -28,61 +28,17 @@ pub enum Error {
     Withdrawn,
 }
 
-/// What the engine does about an error.
-#[derive(Debug, PartialEq)]
-pub enum Action {
-    /// Back off and try the same work again. Nothing else waits for it.
-    Retry,
-    FailJob,
-    LeaveJob,
-}
-
-impl Error {
-    pub fn action(&self) -> Action {
-        match self {
-            Self::Database(_)
-            | Self::PubSub(_)
-            | Self::File(_)
-            | Self::UnknownJobType(_)
-            | Self::Panic => Action::Retry,
-            Self::Rules(_) => Action::FailJob,
-            Self::Withdrawn => Action::LeaveJob,
-        }
-    }
-}
-
-/// SQLSTATE classes whose primary message names objects and never quotes data. Others, such as a
-/// failed cast or a trigger's own error, may quote a cell. Details and hints are never used.
-const QUOTES_NO_DATA: [&str; 14] = [
-    "08", "0A", "23", "25", "28", "3D", "3F", "40", "42", "53", "54", "55", "57", "58",
-];
-
-impl From<sqlx::Error> for Error {
-    fn from(error: sqlx::Error) -> Self {
-        Self::Database(match error {
-            sqlx::Error::Database(refusal) => {
-                let code = refusal.code().unwrap_or_default();
-                let vetted = QUOTES_NO_DATA.iter().any(|class| code.starts_with(class));
-                let message = if vetted {
-                    refusal.message()
-                } else {
-                    "see the server's log"
-                };
-                format!("{message} (SQLSTATE {code})")
-            }
-            sqlx::Error::Io(error) => error.to_string(),
-            sqlx::Error::ColumnDecode { index, .. } => {
-                format!("column {index} has an unexpected type or value")
-            }
-            _ => "an unexpected reply".into(),
-        })
-    }
-}
-
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
         Self::File(error.to_string())
     }
+}
+
+pub async fn unless_stopped<T>(
+    stop: &CancellationToken,
+    work: impl Future<Output = T>,
+) -> Result<T> {
+    stop.run_until_cancelled(work).await.ok_or(Error::Withdrawn)
 }
 
 /// A stop drops the work of a command, which removes its temporary files and ends its transactions.

@@ -1,14 +1,12 @@
 # For promtool; deploy/check runs it. Each case has a healthy namespace beside the one in trouble.
 rule_files: [groups.yaml]
 tests:
-  - name: a job that does not advance, unless its events are being applied
+  - name: a job that does not advance
     interval: 1m
     input_series:
       - { series: 'job_processor_seconds_since_progress{namespace="a",phase="publishing"}', values: 0+60x20 }
-      - { series: 'job_processor_rows_applied_total{namespace="a"}', values: 5x20 }
-      - { series: 'job_processor_seconds_since_progress{namespace="b",phase="publishing"}', values: 0+60x20 }
+      - { series: 'job_processor_seconds_since_progress{namespace="b",phase="publishing"}', values: 4x20 }
       - { series: 'job_processor_seconds_since_progress{namespace="b",phase="validation"}', values: 0+60x20 }
-      - { series: 'job_processor_rows_applied_total{namespace="b"}', values: 0+9x20 }
     promql_expr_test:
       - expr: count by (namespace, phase) (ALERTS{alertname="JobProcessorJobStalled",alertstate="firing"})
         eval_time: 20m

@@ -7,15 +7,9 @@ spec:
   groups:
     - name: job-processor
       rules:
-        # A job that follows the Case Processor rightly publishes nothing while its events are
-        # being applied. A paused job is not running, so it is not counted.
+        # A row that is sent or applied counts as progress. A paused job is not running.
         - alert: JobProcessorJobStalled
-          expr: |
-            max by (namespace, phase) (job_processor_seconds_since_progress) > 600
-            unless (
-              max by (namespace, phase) (job_processor_seconds_since_progress{phase="publishing"})
-              and on (namespace) increase(job_processor_rows_applied_total[10m]) > 0
-            )
+          expr: max by (namespace, phase) (job_processor_seconds_since_progress) > 600
           for: 1m
           labels: { severity: warning }
           annotations:

@@ -1,28 +1,41 @@
 use std::path::PathBuf;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
+use indicatif::HumanCount;
 use serde_json::json;
+use uuid::Uuid;
 
-use super::Exit;
-use super::file_options::{FileOptions, ForceOption, TypeOption, note_titles, read_rules};
+use super::options::{FileOptions, ForceOption, KeyOption, TypeOption, note_titles, read_rules};
 use super::terminal::{self, Bar, rows};
-use crate::files::check::{Summary, check};
+use super::{Exit, exercises, show};
+use crate::commands::check::{Check, Reports, Summary};
+use crate::db::Connector;
 use crate::files::{Output, Reader, input};
 use crate::validation::SurveyRules;
 
 #[derive(clap::Args)]
-#[command(after_help = "Exit status: 0 clean, 1 rejected rows, 2 unusable file or rules.")]
+#[command(
+    after_help = "Exit status: 0 clean, 1 rows that are rejected or there already, 2 unusable file or rules."
+)]
 pub struct Args {
     /// A CSV file, which may be gzipped, or - for standard input
     file: PathBuf,
     /// The survey's sample_validation_rules, as a JSON file; refusals and invalidations need none
-    #[arg(long, value_name = "RULES.json")]
+    #[arg(long, value_name = "RULES.json", conflicts_with_all = ["collection_exercise", "key", "cases"])]
     rules: Option<PathBuf>,
+    /// Take the rules from the database, and compare the file with this exercise's cases
+    #[arg(long, value_name = "ID")]
+    collection_exercise: Option<Uuid>,
     #[command(flatten)]
     kind: TypeOption,
+    #[command(flatten)]
+    key: KeyOption,
     /// Write every rejected row to this file, which can be corrected and loaded
     #[arg(long, value_name = "OUT.csv")]
     errors: Option<PathBuf>,
+    /// Write every row of a sample to this file, with the caseId that it became, if any
+    #[arg(long, value_name = "OUT.csv", requires = "collection_exercise")]
+    cases: Option<PathBuf>,
     #[command(flatten)]
     overwrite: ForceOption,
     /// Print the summary as JSON
@@ -32,86 +45,112 @@ pub struct Args {
     options: FileOptions,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<Exit> {
+pub async fn run(
+    args: Args,
+    connector: impl FnOnce() -> anyhow::Result<Connector>,
+) -> anyhow::Result<Exit> {
     let job_type = args.kind.job_type;
-    let rules = match &args.rules {
-        Some(path) => read_rules(path).await?,
-        None if (job_type.validator)(&SurveyRules::NONE).is_ok() => SurveyRules::NONE,
-        None => bail!(
-            "a {} file needs --rules; if this one is of another type, pass --type",
-            job_type.name
-        ),
-    };
-    let (validator, columns) = ((job_type.validator)(&rules)?, job_type.columns(&rules)?);
+    ensure!(
+        !job_type.changes_cases() || args.key.key.is_none() && args.cases.is_none(),
+        "--key and --cases are for samples; a bulk file names its cases"
+    );
+    ensure!(
+        args.errors.is_none() || args.errors != args.cases,
+        "--errors and --cases name the same file"
+    );
     let inputs = Vec::from_iter(args.rules.as_deref().into_iter().chain([&*args.file]));
     let create = |path| Output::create(path, args.overwrite.force, &inputs);
     let mut errors = args.errors.as_deref().map(create).transpose()?;
+    let mut cases = args.cases.as_deref().map(create).transpose()?;
 
+    let (check, rules, dialect) = match args.collection_exercise {
+        Some(id) => {
+            let connector = connector()?;
+            let exercise = exercises::announce(&connector, id).await?;
+            let check = Check::against(&connector, &exercise, job_type, args.key.key.as_deref());
+            let dialect = args.options.dialect(Some(&exercise.survey));
+            (check.await?, exercise.survey.rules, dialect)
+        }
+        None => {
+            let rules = rules(&args).await?;
+            (
+                Check::by_rules(job_type, &rules)?,
+                rules,
+                args.options.dialect(None),
+            )
+        }
+    };
     let name = input::name(&args.file);
-    let reader = Reader::open(&args.file, columns, args.options.dialect(None))
-        .await
-        .context(name.clone())?;
+    let reader = Reader::open(&args.file, job_type.columns(&rules)?, dialect).await;
+    let reader = reader.context(name.clone())?;
     note_titles(reader.title_lines());
     let summary = {
         let bar = Bar::new("Checking");
-        let out = errors.as_mut().map(|output| &mut output.file);
+        let reports = Reports {
+            errors: errors.as_mut().map(|output| &mut output.file),
+            cases: cases.as_mut().map(|output| &mut output.file),
+        };
         let on_progress = |done| bar.update(done, None);
-        let on_wrong_width = |fault| bar.0.suspend(|| note!("{name}: {fault}"));
-        check(reader, validator, out, on_progress, on_wrong_width)
-            .await
+        let on_wrong_width = |fault| bar.note(&format!("{name}: {fault}"));
+        (check
+            .run(reader, reports, on_progress, on_wrong_width)
+            .await)
             .context(name.clone())?
     };
-    errors.map(Output::finish).transpose()?;
+    errors
+        .into_iter()
+        .chain(cases)
+        .try_for_each(Output::finish)?;
 
-    match args.json {
-        true => terminal::json(&as_json(&summary))?,
-        false => print(&summary, job_type.changes_cases())?,
+    print(&summary, &args)?;
+    // With --cases, rows that are there already are what was asked for.
+    let overlaps = summary.overlap.rows() > 0 && args.cases.is_none();
+    Ok(Exit::with_findings(summary.rejected > 0 || overlaps))
+}
+
+async fn rules(args: &Args) -> anyhow::Result<SurveyRules> {
+    let job_type = args.kind.job_type;
+    match &args.rules {
+        Some(path) => read_rules(path).await,
+        None if (job_type.validator)(&SurveyRules::NONE).is_ok() => Ok(SurveyRules::NONE),
+        None => bail!(
+            "a {} file needs --rules or --collection-exercise; if this one is of another type, pass --type",
+            job_type.name
+        ),
     }
-    Ok(if summary.rejected == 0 {
-        Exit::Clean
-    } else {
-        Exit::Findings
-    })
 }
 
-fn as_json(summary: &Summary) -> serde_json::Value {
-    let failures = summary.failures.iter().map(|(column, rule, found)| {
-        json!({ "column": column, "rule": rule, "count": found.count, "first_lines": found.first_lines })
-    });
-    json!({
-        "rows": summary.rows,
-        "valid": summary.rows - summary.rejected,
-        "rejected": summary.rejected,
-        "failures": Vec::from_iter(failures),
-        "case_existence_checked": false,
-    })
-}
-
-fn print(summary: &Summary, names_cases: bool) -> anyhow::Result<()> {
+fn print(summary: &Summary, args: &Args) -> anyhow::Result<()> {
+    let Summary {
+        rejected, overlap, ..
+    } = summary;
+    let (is_bulk, used_database) = (
+        args.kind.job_type.changes_cases(),
+        args.collection_exercise.is_some(),
+    );
+    let compared = used_database && !is_bulk;
+    if args.json {
+        return Ok(terminal::json(&json!({
+            "rows": summary.rows,
+            "valid": summary.rows - rejected,
+            "rejected": rejected,
+            "failures": summary.failures,
+            "case_existence_checked": used_database && is_bulk,
+            "already_cases": compared.then_some(overlap.cases),
+            "waiting_in_jobs": compared.then_some(overlap.in_jobs),
+        }))?);
+    }
     say!(
         "Checked {}: {} rejected.",
         rows(summary.rows),
-        indicatif::HumanCount(summary.rejected)
+        HumanCount(*rejected)
     );
-    if summary.rejected > 0 {
-        let failures = summary.failures.iter().map(|(column, rule, found)| {
-            let lines: Vec<_> = found.first_lines.iter().map(u64::to_string).collect();
-            [
-                column.into(),
-                rule.into(),
-                found.count.to_string(),
-                lines.join(", "),
-            ]
-        });
-        say!("");
-        terminal::table(
-            [["COLUMN", "RULE", "COUNT", "FIRST LINES"].map(String::from)]
-                .into_iter()
-                .chain(failures),
-        )?;
+    if compared {
+        say!("{}", show::overlap(overlap));
     }
-    if names_cases {
-        say!("Case existence was not checked: that needs the database.");
+    show::failures(&summary.failures, "FIRST LINES")?;
+    if is_bulk && !used_database {
+        say!("Case existence was not checked: that needs --collection-exercise.");
     }
     Ok(())
 }

@@ -1,33 +1,29 @@
-//! `demo`: plays the Support Tool, the operator and the Case Processor around the real daemon.
+//! `demo`: plays the operator, and tells what happens.
 
 use std::fs::File;
 use std::io::BufWriter;
-use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use super::file_options::{FileOptions, ForceOption, read_rules};
-use super::{Exit, follow, jobs, load};
-use crate::daemon::Daemon;
-use crate::demo::{PrivatePostgres, example};
+use super::options::{FileOptions, ForceOption, read_rules};
+use super::watch::Display;
+use super::{Exit, load, show};
+use crate::commands::demo::{Demo, Destination, example};
+use crate::commands::jobs::Report;
+use crate::commands::load::{Load, OnOverlap};
 use crate::domain::JobStatus;
-use crate::files::load::Load;
 use crate::files::{Dialect, Output};
 use crate::job_types::JobTypeHelper;
 use crate::observe::logs;
-use crate::publish::{PubSub, Publisher, Showcase, topics};
-use crate::settings::{PubSubSettings, Sources};
-use crate::store::surveys::{self, Survey};
-use crate::store::{Connector, Pool, cases, leftovers, schema};
 use crate::validation::SurveyRules;
 
 const USER: &str = "demo@example.com";
 const EVENTS: &str = "demo-events.jsonl";
 const REJECTIONS_SHOWN: usize = 10;
+const CASES_SHOWN: i64 = 2;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,195 +45,120 @@ pub struct Args {
     options: FileOptions,
 }
 
-struct Demo {
-    connector: Connector,
-    pool: Pool,
-    survey: Survey,
-    exercise: Uuid,
-    pubsub: PubSubSettings,
-    showcase: Arc<Showcase>,
-}
-
 pub async fn run(args: Args) -> anyhow::Result<Exit> {
     let rules = match &args.rules {
         Some(path) => read_rules(path).await?,
         None => SurveyRules(serde_json::from_str(example::RULES)?),
     };
-    say!("Starting a private PostgreSQL.");
-    let mut postgres = PrivatePostgres::create(&["shared_buffers=256MB", "max_wal_size=4GB"])?;
-    postgres.start()?;
-
-    // Nothing else of the environment is read, so the demonstration cannot reach a real system.
-    let variables = [
-        ("JOB_PROCESSOR_DATABASE_URL", postgres.jdbc_url("postgres")),
-        ("JOB_PROCESSOR_DATABASE_USERNAME", "postgres".into()),
-        ("JOB_PROCESSOR_DATABASE_PASSWORD", postgres.password.clone()),
-        ("JOB_PROCESSOR_PUBSUB_PROJECT", "demo".into()),
-        ("JOB_PROCESSOR_ENGINE_POLL_INTERVAL_MS", "50".into()),
-        ("JOB_PROCESSOR_LOGGING_LEVEL", "WARN".into()),
-        (
-            "PUBSUB_EMULATOR_HOST",
-            std::env::var("PUBSUB_EMULATOR_HOST").unwrap_or_default(),
-        ),
-    ];
-    let settings = Sources::defaults()
-        .with_variables(variables.map(|(name, value)| (name.into(), value)))?
-        .settings()?;
-    logs::init(&settings.logging);
-    let (showcase, event_file) = showcase(&settings.pubsub, &args).await?;
-
-    let connector = Connector::new(&settings.database)?;
-    schema::migrate(&mut connector.connect().await?, connector.schema()).await?;
-    let survey = Survey {
-        id: Uuid::new_v4(),
-        name: "Demonstration".into(),
-        rules,
-        has_header_row: true,
-        separator: ',',
+    let (destination, event_file) = destination(&args)?;
+    say!("Starting a private PostgreSQL, and a stand-in for the Case Processor.");
+    let mut demo = Demo::start(&rules, destination).await?;
+    let log = logs::init(&demo.lasting.settings.logging);
+    let played = match &args.file {
+        Some(file) => play(&mut demo, "SAMPLE", file, args.options.dialect(None)).await,
+        None => play_example(&mut demo, args.rows).await,
     };
-    let exercise =
-        surveys::create_exercise(&mut connector.connect().await?, &survey, "Wave 1").await?;
-    let (pool, pubsub) = (Pool::new(connector.clone(), 1), settings.pubsub.clone());
-    let demo = Demo {
-        connector,
-        pool,
-        survey,
-        exercise,
-        pubsub,
-        showcase: Arc::new(showcase),
-    };
+    log.close().await;
+    played?;
 
-    let (daemon, never) = (
-        Daemon::new(settings, Publisher::Showcase(demo.showcase.clone()))?,
-        CancellationToken::new(),
-    );
-    tokio::select! {
-        outcome = daemon.work(&never) => outcome?,
-        outcome = demo.script(&args) => outcome?,
-    }
+    show_cases(&demo).await?;
     say!("");
     match event_file {
         Some(file) => {
             file.finish()?;
             say!("Every event is in {}.", args.events.display());
         }
-        None => {
-            say!(
-                "Every event is in the emulator: project demo, in a subscription named after its topic."
-            )
-        }
+        None => say!(
+            "Every event is in the emulator: project demo, in a subscription named after its topic."
+        ),
     }
     Ok(Exit::Clean)
 }
 
-async fn showcase(
-    settings: &PubSubSettings,
-    args: &Args,
-) -> anyhow::Result<(Showcase, Option<Output>)> {
-    let Some(host) = &settings.emulator_host else {
-        // The default file is the demonstration's own, so that it can be run again.
-        let force = args.overwrite.force || args.events == Path::new(EVENTS);
-        let inputs = Vec::from_iter(args.file.iter().chain(&args.rules).map(PathBuf::as_path));
-        let output = Output::create(&args.events, force, &inputs)?;
-        return Ok((Showcase::to_file(output.file.try_clone()?), Some(output)));
-    };
-    for job_type in JobTypeHelper::all() {
-        let created = topics::create(settings, settings.topic(job_type)).await;
-        created
-            .map_err(|cause| anyhow!("the emulator at {host} (PUBSUB_EMULATOR_HOST): {cause}"))?;
+fn destination(args: &Args) -> anyhow::Result<(Destination, Option<Output>)> {
+    let host = std::env::var("PUBSUB_EMULATOR_HOST").unwrap_or_default();
+    if !host.is_empty() {
+        return Ok((Destination::Emulator(host), None));
     }
-    Ok((Showcase::to_emulator(PubSub::new(settings)?), None))
+    // The default file is the demonstration's own, so that it can be run again.
+    let force = args.overwrite.force || args.events == Path::new(EVENTS);
+    let inputs = Vec::from_iter(args.file.iter().chain(&args.rules).map(PathBuf::as_path));
+    let output = Output::create(&args.events, force, &inputs)?;
+    Ok((Destination::File(output.file.try_clone()?), Some(output)))
 }
 
-impl Demo {
-    async fn script(&self, args: &Args) -> anyhow::Result<()> {
-        if let Some(file) = &args.file {
-            let job = self
-                .validate("SAMPLE", file, args.options.dialect(None))
-                .await?;
-            return self.publish("SAMPLE", job).await;
-        }
-        let (folder, plain) = (
-            tempfile::tempdir()?,
-            Dialect {
-                separator: None,
-                has_header: true,
-                encoding: None,
-            },
-        );
-        let file = folder.path().join("example.csv");
-        example::write_sample(args.rows as usize, BufWriter::new(File::create(&file)?))?;
-        let job = self.validate("SAMPLE", &file, plain).await?;
-        // What the Case Processor would do with the first event, so that bulk jobs have a case to change.
-        let case = cases::create_from_first_row(&mut *self.pool.acquire().await?, job).await?;
-        self.publish("SAMPLE", job).await?;
+async fn play_example(demo: &mut Demo, rows: u32) -> anyhow::Result<()> {
+    let folder = tempfile::tempdir()?;
+    let file = folder.path().join("example.csv");
+    let plain = Dialect {
+        separator: None,
+        has_header: true,
+        encoding: None,
+    };
+    example::write_sample(rows as usize, BufWriter::new(File::create(&file)?))?;
+    play(demo, "SAMPLE", &file, plain).await?;
 
-        for (job_type, content) in example::bulk_files(case) {
-            std::fs::write(&file, content)?;
-            let job = self.validate(job_type, &file, plain).await?;
-            self.publish(job_type, job).await?;
-        }
-        Ok(())
+    let case = demo.cases(1).await?.1.pop().context("no case was made")?;
+    for (job_type, content) in example::bulk_files(case.id) {
+        std::fs::write(&file, content)?;
+        play(demo, job_type, &file, plain).await?;
+    }
+    Ok(())
+}
+
+/// Loads the file, and publishes its valid rows.
+async fn play(
+    demo: &mut Demo,
+    job_type: &str,
+    path: &Path,
+    dialect: Dialect,
+) -> anyhow::Result<()> {
+    say!("");
+    say!("{job_type}");
+    let job_type = JobTypeHelper::get(job_type).context("unknown job type")?;
+    let load = Load {
+        connector: &demo.lasting.connector,
+        path,
+        dialect,
+        job_type,
+        exercise: &demo.exercise,
+        user: USER,
+        on_overlap: OnOverlap::Refuse,
+        key: None,
+        on_step: &load::steps(),
+    };
+    let loaded = load.run(&CancellationToken::new()).await?;
+    let id = loaded.job.context("no job was made")?;
+    let validated = settle(demo, id).await?;
+    let has_failed = validated.job.job_status == JobStatus::ValidatedTotalFailure;
+    ensure!(!has_failed, "{}", show::outcome(&validated));
+    for (row, reasons) in demo.rejections(id, REJECTIONS_SHOWN).await? {
+        say!("  Row {row} is rejected: {reasons}");
     }
 
-    async fn validate(
-        &self,
-        job_type: &str,
-        path: &Path,
-        dialect: Dialect,
-    ) -> anyhow::Result<Uuid> {
-        say!("");
-        say!("{job_type}");
-        let job_type = JobTypeHelper::get(job_type).context("unknown job type")?;
-        let load = Load {
-            path,
-            dialect,
-            job_type,
-            exercise: self.exercise,
-            survey: &self.survey,
-            user: USER,
-            again: false,
-        };
-        let id = load::stage(&load, self.connector.connect().await?).await?;
-        let job = follow::until_settled(&self.pool, id).await?;
-        ensure!(
-            job.job_status != JobStatus::ValidatedTotalFailure,
-            "{}",
-            follow::outcome(&job)
-        );
-
-        let mut shown = Vec::new();
-        leftovers::rejected(&mut self.connector.connect().await?, id, |row| {
-            shown.push(format!(
-                "  Row {} is rejected: {}",
-                row.number,
-                String::from_utf8_lossy(row.reasons)
-            ));
-            if shown.len() < REJECTIONS_SHOWN {
-                ControlFlow::Continue(())
-            } else {
-                ControlFlow::Break(())
-            }
-        })
-        .await?;
-        shown
-            .iter()
-            .try_for_each(|line| super::terminal::say(line))?;
-        Ok(id)
+    demo.jobs.process(id, USER).await?;
+    say!("  {}", show::outcome(&settle(demo, id).await?));
+    if let Some(event) = demo.first_event(job_type) {
+        say!("  An event: {}", String::from_utf8_lossy(&event));
     }
+    Ok(())
+}
 
-    async fn publish(&self, job_type: &str, id: Uuid) -> anyhow::Result<()> {
-        jobs::process(&mut *self.pool.acquire().await?, id, USER).await?;
-        say!(
-            "  {}",
-            follow::outcome(&follow::until_settled(&self.pool, id).await?)
-        );
-        let topic = self
-            .pubsub
-            .topic(JobTypeHelper::get(job_type).context("unknown job type")?);
-        if let Some(event) = self.showcase.first_event(topic) {
-            say!("  An event: {}", String::from_utf8_lossy(&event));
-        }
-        Ok(())
+async fn settle(demo: &mut Demo, job: Uuid) -> anyhow::Result<Report> {
+    let mut display = Display::default();
+    demo.settle(job, |report| display.show(report)).await
+}
+
+async fn show_cases(demo: &Demo) -> anyhow::Result<()> {
+    let (count, first) = demo.cases(CASES_SHOWN).await?;
+    say!("");
+    say!("Cases: {}", indicatif::HumanCount(count));
+    for case in first {
+        let refusal = case.refusal.map(|kind| format!(", {kind}"));
+        let invalid = if case.is_invalid { ", invalid" } else { "" };
+        say!("  Case {}{}{invalid}", case.id, refusal.unwrap_or_default());
+        say!("    {}", case.sample);
+        say!("    {}", case.sensitive);
     }
+    Ok(())
 }

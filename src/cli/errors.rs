@@ -9,13 +9,14 @@ use serde_json::{Map, Value, json};
 
 use super::Exit;
 use super::terminal::{Printable, rows};
+use crate::db::Connection;
 use crate::domain::{Columns, Job, Phase};
 use crate::error::Error;
 use crate::files::Output;
-use crate::files::error_file::{BYTE_ORDER_MARK, Lines};
+use crate::files::error_file::{BYTE_ORDER_MARK, Lines, REPORT_COLUMNS};
 use crate::job_types::JobTypeHelper;
 use crate::store::leftovers::{self, RejectedRow};
-use crate::store::{Connection, surveys};
+use crate::store::surveys;
 
 pub async fn run(
     db: &mut Connection,
@@ -96,7 +97,7 @@ impl<W: Write> Report<W> {
         Ok(if json {
             Self::JsonLines(out)
         } else {
-            Self::Csv(Box::new(Lines::with_header(out, columns)?))
+            Self::Csv(Box::new(Lines::with_header(out, columns, &REPORT_COLUMNS)?))
         })
     }
 

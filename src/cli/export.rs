@@ -8,9 +8,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::Exit;
 use super::terminal::{self, Bar};
-use crate::export::{Destination, Export, PersonalData, TableEntry, TableProgress, table_names};
+use crate::commands::export::{
+    Destination, Export, PersonalData, TableEntry, TableProgress, table_names,
+};
+use crate::db::Connector;
 use crate::settings::Sources;
-use crate::store::Connector;
 
 #[derive(clap::Args)]
 pub struct Args {

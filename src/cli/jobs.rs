@@ -1,18 +1,18 @@
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
-use uuid::Uuid;
+use serde::Serialize;
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
 
+use super::options::{ForceOption, UserOption};
 use super::terminal::{self, Bar, rows};
-use super::{Exit, errors, file_options, follow};
+use super::{Exit, errors, show, watch};
+use crate::commands::failures::Failures;
+use crate::commands::jobs::{Jobs, Report};
+use crate::db::Connector;
 use crate::domain::{Job, JobStatus};
-use crate::store::jobs::{self, Along};
-use crate::store::staging::{self, Fingerprint};
-use crate::store::{Connection, Connector, Pool, leftovers};
-use crate::validation::UnusableRules;
-
-const VALIDATED: [JobStatus; 2] = [JobStatus::ValidatedOk, JobStatus::ValidatedWithErrors];
-const FAILED: JobStatus = JobStatus::ValidatedTotalFailure;
+use crate::error::interruptible;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,244 +34,216 @@ enum Command {
         #[arg(long, default_value_t = 50)]
         limit: u32,
     },
-    /// Show one job
-    Show { id: Uuid },
-    /// Follow a job until it is validated or published
-    Watch { id: Uuid },
-    /// Publish a validated job's valid rows
+    /// Show one job, and the rules that its rows broke
+    Show(JobId),
+    /// Follow a job until it is validated or processed
+    Watch(JobId),
+    /// Publish a validated job's valid rows, or go on with a paused job
     Process(Decision),
-    /// Cancel a validated job and delete its rows, or delete a failed job's rows
+    /// Stop sending a job's events, until `jobs process`
+    Pause(Decision),
+    /// Stop a job for good, and delete its rows
     Cancel(Decision),
     /// Validate again a job that failed on unusable rules
-    Retry { id: Uuid },
+    Retry(JobId),
     /// Write a job's rejected rows as a file that can be corrected and loaded
     Errors {
-        id: Uuid,
+        #[command(flatten)]
+        job: JobId,
         /// Write to this file instead of standard output
         #[arg(long, short, value_name = "OUT.csv")]
         output: Option<PathBuf>,
         #[command(flatten)]
-        overwrite: file_options::ForceOption,
+        overwrite: ForceOption,
+    },
+    /// Delete the rejected rows of finished jobs, which hold personal data
+    Purge {
+        /// Only jobs that have not changed for so long, such as 30d or 12h
+        #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+        older_than: Duration,
+        /// Delete them; without this, only show what would be deleted
+        #[arg(long)]
+        yes: bool,
     },
 }
 
 #[derive(clap::Args)]
+struct JobId {
+    /// The job's ID, or enough of its start to tell it from the others
+    id: String,
+}
+
+#[derive(clap::Args)]
 struct Decision {
-    id: Uuid,
-    /// Who decided
-    #[arg(long, value_name = "EMAIL", value_parser = file_options::user)]
-    user: String,
+    #[command(flatten)]
+    job: JobId,
+    #[command(flatten)]
+    by: UserOption,
 }
 
 fn status(name: &str) -> Result<JobStatus, serde_json::Error> {
     serde_json::from_value(name.to_uppercase().into())
 }
 
-pub async fn run(args: Args, connector: &Connector) -> anyhow::Result<Exit> {
-    let mut exit = Exit::Clean;
-    let job = match args.command {
-        Command::List { status, limit } => {
-            return list(
-                &jobs::list(&mut connector.connect().await?, status, limit).await?,
-                args.json,
-            );
-        }
+pub async fn run(
+    args: Args,
+    connector: &Connector,
+    jobs: &Jobs,
+    stop: &CancellationToken,
+) -> anyhow::Result<Exit> {
+    // Watching has its own words for an interruption.
+    let never = CancellationToken::new();
+    let is_watching = matches!(args.command, Command::Watch(_));
+    let work = dispatch(args, connector, jobs, stop);
+    interruptible(if is_watching { &never } else { stop }, work).await
+}
+
+async fn dispatch(
+    Args { json, command }: Args,
+    connector: &Connector,
+    jobs: &Jobs,
+    stop: &CancellationToken,
+) -> anyhow::Result<Exit> {
+    let find = async |job: JobId| jobs.find(&job.id).await;
+    let job = match command {
+        Command::List { status, limit } => return list(&jobs.list(status, limit).await?, json),
+        Command::Purge { older_than, yes } => return purge(jobs, older_than, yes, json).await,
+        Command::Show(job) => return show(jobs, find(job).await?, json).await,
         Command::Errors {
-            id,
+            job,
             output,
             overwrite,
         } => {
-            let mut db = connector.connect().await?;
-            let job = get(&mut db, id).await?;
-            return errors::run(&mut db, &job, output.as_deref(), overwrite.force, args.json).await;
+            let (job, mut db) = (find(job).await?, connector.connect().await?);
+            return errors::run(&mut db, &job, output.as_deref(), overwrite.force, json).await;
         }
-        Command::Watch { id } => {
-            let job = follow::until_settled(&Pool::new(connector.clone(), 1), id).await?;
-            exit = follow::exit(&job);
+        Command::Watch(job) => {
+            let report = watch::until_settled(jobs, find(job).await?.id, stop).await?;
+            print(&report, json)?;
+            return Ok(watch::exit(&report.job));
+        }
+        Command::Process(Decision { job, by }) => {
+            let job = jobs.process(find(job).await?.id, &by.user).await?;
+            print(&jobs.glance(job).await?, json)?;
+            return Ok(Exit::Clean);
+        }
+        Command::Pause(Decision { job, by }) => {
+            let job = jobs.pause(find(job).await?.id, &by.user).await?;
+            note!(
+                "Paused, with {} sent. `jobs process` goes on.",
+                rows(job.processing_row_number)
+            );
             job
         }
-        Command::Show { id } => get(&mut connector.connect().await?, id).await?,
-        Command::Process(Decision { id, user }) => {
-            process(&mut connector.connect().await?, id, &user).await?
-        }
-        Command::Cancel(Decision { id, user }) => {
-            cancel(&mut connector.connect().await?, id, &user).await?
-        }
-        Command::Retry { id } => retry(&mut connector.connect().await?, id).await?,
+        Command::Cancel(Decision { job, by }) => cancel(jobs, &find(job).await?, &by.user).await?,
+        Command::Retry(job) => jobs.retry(&find(job).await?).await?,
     };
-    if args.json {
-        terminal::json(&job)?
-    } else {
-        show(&job)?
+    print(&jobs.report(job).await?, json)?;
+    Ok(Exit::Clean)
+}
+
+fn print(report: &Report, json: bool) -> std::io::Result<()> {
+    match json {
+        true => terminal::json(report),
+        false => show::job(report),
     }
-    Ok(exit)
-}
-
-async fn get(db: &mut Connection, id: Uuid) -> anyhow::Result<Job> {
-    jobs::get(db, id)
-        .await?
-        .with_context(|| format!("there is no job {id}"))
-}
-
-pub async fn process(db: &mut Connection, id: Uuid, user: &str) -> anyhow::Result<Job> {
-    match jobs::transition(
-        db,
-        id,
-        &VALIDATED,
-        JobStatus::ProcessingInProgress,
-        Along::ProcessedBy(user),
-    )
-    .await?
-    {
-        Some(job) => Ok(job),
-        None => match get(db, id).await? {
-            job if job.cancelled_at.is_some() => {
-                bail!("job {id} was cancelled, so it cannot be processed")
-            }
-            job => bail!(
-                "job {id} is {}; only a job that is validated and not yet processed can be",
-                job.job_status
-            ),
-        },
-    }
-}
-
-/// The status changes first, so an interrupted run leaves nothing to publish, and another finishes it.
-async fn cancel(db: &mut Connection, id: Uuid, user: &str) -> anyhow::Result<Job> {
-    jobs::transition(
-        db,
-        id,
-        &VALIDATED,
-        JobStatus::Cancelled,
-        Along::CancelledBy(user),
-    )
-    .await?;
-    // A failed job keeps its status and its reason; the mark stops `retry` from reviving it empty.
-    jobs::transition(db, id, &[FAILED], FAILED, Along::CancelledBy(user)).await?;
-    let job = get(db, id).await?;
-    ensure!(
-        job.job_status == JobStatus::Cancelled
-            || job.job_status == FAILED && job.cancelled_at.is_some(),
-        "job {id} is {}; only a job that is validated and not yet processed, or has failed, can be cancelled",
-        job.job_status
-    );
-    let deleted = {
-        let bar = Bar::new("Deleting");
-        leftovers::delete(db, id, |done, total| bar.update(done, Some(total))).await?
-    };
-    note!("Deleted {}.", rows(deleted));
-    Ok(job)
-}
-
-async fn retry(db: &mut Connection, id: Uuid) -> anyhow::Result<Job> {
-    let job = get(db, id).await?;
-    ensure!(
-        job.job_status == FAILED,
-        "job {id} is {}; only a failed job can be retried",
-        job.job_status
-    );
-    ensure!(
-        job.fatal_error_description
-            .is_some_and(|cause| cause.starts_with(UnusableRules::PREFIX.trim_end())),
-        "job {id} failed while it was staged, so its rows may be incomplete; load the file again"
-    );
-    let content = Fingerprint {
-        exercise: job.collection_exercise_id,
-        job_type: &job.job_type,
-        file_id: job.file_id,
-    };
-    if let Some((twin, status)) = staging::twins(db, &content)
-        .await?
-        .iter()
-        .find(|(twin, _)| *twin != id)
-    {
-        bail!(
-            "job {twin} ({status}) has the same rows, so retrying job {id} could send them twice"
-        );
-    }
-    let retried = jobs::transition(
-        db,
-        id,
-        &[FAILED],
-        JobStatus::ValidationInProgress,
-        Along::FatalError(None),
-    )
-    .await?;
-    retried.with_context(|| {
-        format!("job {id} was cancelled or has just changed, so it cannot be retried")
-    })
 }
 
 fn list(jobs: &[Job], json: bool) -> anyhow::Result<Exit> {
-    let header = [
-        "ID",
-        "CREATED",
-        "TYPE",
-        "STATUS",
-        "ROWS",
-        "REJECTED",
-        "PUBLISHED",
-        "FILE",
-    ]
-    .map(String::from);
-    let line = |job: &Job| {
-        [
-            job.id.to_string(),
-            time(job.created_at).unwrap_or_default(),
-            job.job_type.clone(),
-            job.job_status.to_string(),
-            job.staging_row_number.to_string(),
-            job.error_row_count.to_string(),
-            job.processing_row_number.to_string(),
-            job.file_name.clone(),
-        ]
-    };
     match json {
         true => terminal::json(&jobs)?,
-        false => terminal::table([header].into_iter().chain(jobs.iter().map(line)))?,
+        false => show::list(jobs)?,
     }
     Ok(Exit::Clean)
 }
 
-fn show(job: &Job) -> std::io::Result<()> {
-    let act = |at, by: Option<&String>| {
-        let parts: Vec<_> = [time(at), by.map(|by| format!("by {by}"))]
-            .into_iter()
-            .flatten()
-            .collect();
-        (!parts.is_empty()).then(|| parts.join(" "))
-    };
-    let fields = [
-        ("Job", Some(job.id.to_string())),
-        ("Type", Some(job.job_type.clone())),
-        ("Status", Some(job.job_status.to_string())),
-        ("Failure", job.fatal_error_description.clone()),
-        ("File", Some(job.file_name.clone())),
-        (
-            "Collection exercise",
-            Some(job.collection_exercise_id.to_string()),
-        ),
-        ("Staged", Some(rows(job.staging_row_number))),
-        ("Validated", Some(rows(job.validating_row_number))),
-        ("Rejected", Some(rows(job.error_row_count))),
-        ("Published", Some(rows(job.processing_row_number))),
-        ("Created", act(job.created_at, Some(&job.created_by))),
-        (
-            "Processed",
-            act(job.processed_at, job.processed_by.as_ref()),
-        ),
-        (
-            "Cancelled",
-            act(job.cancelled_at, job.cancelled_by.as_ref()),
-        ),
-    ];
-    terminal::table(
-        fields
-            .into_iter()
-            .filter_map(|(name, value)| Some([name.to_owned(), value?])),
-    )
+async fn show(jobs: &Jobs, job: Job, json: bool) -> anyhow::Result<Exit> {
+    #[derive(Serialize)]
+    struct Shown {
+        #[serde(flatten)]
+        report: Report,
+        failures: Failures,
+    }
+    let report = jobs.report(job).await?;
+    if json {
+        let failures = jobs.failures(&report.job).await?;
+        terminal::json(&Shown { report, failures })?;
+    } else {
+        // The failures take a scan, so the rest is shown first.
+        show::job(&report)?;
+        show::failures(&jobs.failures(&report.job).await?, "FIRST ROWS")?;
+    }
+    Ok(Exit::Clean)
 }
 
-fn time(at: Option<chrono::DateTime<chrono::Utc>>) -> Option<String> {
-    at.map(|at| at.format("%Y-%m-%d %H:%M:%SZ").to_string())
+async fn cancel(jobs: &Jobs, job: &Job, user: &str) -> anyhow::Result<Job> {
+    let mut cancelled = {
+        let bar = Bar::new("Deleting");
+        (jobs.cancel(job, user, |done, total| bar.update(done, Some(total)))).await?
+    };
+    let (sent, waiting) = (
+        cancelled.job.processing_row_number,
+        cancelled.waiting.len() as u64,
+    );
+    note!(
+        "Cancelled, with {} sent. Deleted {}.",
+        rows(sent),
+        rows(cancelled.deleted)
+    );
+    if waiting > 0 {
+        note!(
+            "What was sent cannot be recalled. Waiting for {} to be applied.",
+            rows(waiting)
+        );
+        let bar = Bar::new("Applied");
+        (jobs.see_out(&mut cancelled, |left| {
+            bar.update(waiting - left, Some(waiting))
+        }))
+        .await?;
+    }
+    if !cancelled.waiting.is_empty() {
+        note!(
+            "Kept {} not yet applied, so that later jobs allow for them. Run this again to delete them once they are.",
+            rows(cancelled.waiting.len() as u64)
+        );
+    }
+    Ok(cancelled.job)
+}
+
+async fn purge(jobs: &Jobs, older_than: Duration, yes: bool, json: bool) -> anyhow::Result<Exit> {
+    let plan = jobs.plan_purge(older_than).await?;
+    let mut count = plan.jobs.iter().map(|(_, rows)| rows).sum();
+    if yes {
+        let bar = Bar::new("Deleting");
+        count = (jobs.purge(&plan, |done, total| bar.update(done, Some(total)))).await?;
+    }
+    if json {
+        let jobs = plan
+            .jobs
+            .iter()
+            .map(|(job, rows)| json!({ "id": job.id, "rows": rows }));
+        terminal::json(&json!({ "deleted": yes, "rows": count, "jobs": Vec::from_iter(jobs) }))?;
+        return Ok(Exit::Clean);
+    }
+    if !plan.jobs.is_empty() {
+        let line = |(job, rows): &(Job, u64)| {
+            let created = show::time(job.created_at).unwrap_or_default();
+            [
+                job.id.to_string(),
+                created,
+                job.job_status.to_string(),
+                rows.to_string(),
+                job.file_name.clone(),
+            ]
+        };
+        terminal::titled(
+            ["ID", "CREATED", "STATUS", "ROWS", "FILE"],
+            plan.jobs.iter().map(line),
+        )?;
+    }
+    match yes {
+        true => say!("Deleted {}.", rows(count)),
+        false => say!("Would delete {}; pass --yes to do so.", rows(count)),
+    }
+    Ok(Exit::Clean)
 }

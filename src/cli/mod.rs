@@ -7,12 +7,14 @@ mod check;
 mod demo;
 mod doctor;
 mod errors;
+mod exercises;
 mod export;
-mod file_options;
-mod follow;
 mod jobs;
 mod load;
+mod options;
 mod run;
+mod show;
+mod watch;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -21,9 +23,11 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use crate::commands::jobs::Jobs;
+use crate::db::Connector;
 use crate::error::interruptible;
 use crate::settings::Sources;
-use crate::store::{Connector, schema};
+use crate::store::migrations;
 
 /// Validates survey rows staged in PostgreSQL, and publishes them to Google Pub/Sub.
 #[derive(Parser)]
@@ -40,12 +44,14 @@ struct Cli {
 enum Command {
     /// Run the daemon (the default)
     Run,
-    /// Validate a file, with no database
+    /// Validate a file and say what loading it would do, changing nothing
     Check(check::Args),
-    /// Stage a file as a new job, and print the job's ID
+    /// Load a file as a new, validated job, and print the job's ID
     Load(load::Args),
-    /// List, follow, process, cancel and retry jobs, and get their errors
+    /// List, follow, process, pause and cancel jobs, and get or purge their errors
     Jobs(jobs::Args),
+    /// List the collection exercises
+    Exercises(exercises::Args),
     /// Extract the job and case tables to JSON Lines
     Export(export::Args),
     /// Check the settings, the database and Pub/Sub, and change nothing
@@ -65,6 +71,12 @@ enum Exit {
     /// It did its work, and found rejected rows or faults.
     Findings = 1,
     Failed = 2,
+}
+
+impl Exit {
+    fn with_findings(found: bool) -> Self {
+        if found { Self::Findings } else { Self::Clean }
+    }
 }
 
 pub fn main() -> ExitCode {
@@ -87,6 +99,7 @@ pub fn main() -> ExitCode {
 async fn dispatch(cli: Cli) -> anyhow::Result<Exit> {
     let sources = || Sources::load(cli.config.as_deref());
     let connector = || anyhow::Ok(Connector::new(&sources()?.database()?)?);
+    let jobs = |connector: &_| anyhow::Ok(Jobs::new(connector, sources()?.consumer()?.follow));
     let stop = CancellationToken::new();
     stop_on(SignalKind::terminate(), &stop)?;
     stop_on(SignalKind::interrupt(), &stop)?;
@@ -98,9 +111,16 @@ async fn dispatch(cli: Cli) -> anyhow::Result<Exit> {
             stop_on(SignalKind::hangup(), &stop)?;
             interruptible(&stop, demo::run(args)).await
         }
-        Command::Check(args) => interruptible(&stop, check::run(args)).await,
-        Command::Load(args) => interruptible(&stop, load::run(args, &connector()?)).await,
-        Command::Jobs(args) => interruptible(&stop, jobs::run(args, &connector()?)).await,
+        Command::Check(args) => interruptible(&stop, check::run(args, connector)).await,
+        Command::Load(args) => {
+            let connector = connector()?;
+            load::run(args, &connector, &jobs(&connector)?, &stop).await
+        }
+        Command::Jobs(args) => {
+            let connector = connector()?;
+            jobs::run(args, &connector, &jobs(&connector)?, &stop).await
+        }
+        Command::Exercises(args) => interruptible(&stop, exercises::run(args, &connector()?)).await,
         Command::Doctor => interruptible(&stop, doctor::run(&sources()?)).await,
         Command::Migrate => interruptible(&stop, migrate(&connector()?)).await,
         Command::Completions { shell } => {
@@ -113,7 +133,7 @@ async fn dispatch(cli: Cli) -> anyhow::Result<Exit> {
 }
 
 async fn migrate(connector: &Connector) -> anyhow::Result<Exit> {
-    schema::migrate(&mut connector.connect().await?, connector.schema()).await?;
+    migrations::migrate(&mut connector.connect().await?, connector.schema()).await?;
     say!("Schema {} is up to date.", connector.schema());
     Ok(Exit::Clean)
 }

@@ -1,10 +1,13 @@
 //! All output for people passes through here, so that text from a file cannot drive the terminal.
 
 use std::io::{self, Write};
-use std::time::Duration;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
-use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
+use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
+
+use crate::observe::rate::{Rate, seconds_left};
 
 /// A line of the command's result, on standard output.
 macro_rules! say {
@@ -71,6 +74,13 @@ pub fn json(value: &impl Serialize) -> io::Result<()> {
         .try_for_each(say)
 }
 
+pub fn titled<const N: usize>(
+    titles: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> io::Result<()> {
+    table([titles.map(String::from)].into_iter().chain(rows))
+}
+
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> io::Result<()> {
     let rows: Vec<_> = rows
         .into_iter()
@@ -104,39 +114,57 @@ pub fn rows(count: u64) -> String {
 }
 
 /// Shown on a terminal only, and cleared when dropped.
-pub struct Bar(pub ProgressBar);
+pub struct Bar(pub ProgressBar, Mutex<Rate>);
 
 impl Bar {
     pub fn new(label: &str) -> Self {
         let bar = ProgressBar::no_length()
             .with_prefix(label.to_owned())
-            .with_finish(ProgressFinish::AndClear);
-        bar.set_style(style("{prefix} {human_pos} rows, {rate}/s"));
+            .with_finish(ProgressFinish::AndClear)
+            .with_style(style("{prefix} {msg}"));
         bar.enable_steady_tick(Duration::from_millis(200));
-        Self(bar)
+        Self(bar, Mutex::default())
     }
 
+    /// The bar that is shown, or a new one if that has another label.
+    pub fn labelled<'a>(shown: &'a mut Option<Self>, label: &str) -> &'a Self {
+        shown.take_if(|bar| bar.0.prefix() != label);
+        shown.get_or_insert_with(|| Self::new(label))
+    }
+
+    /// The rate and the time left are those of the last minute.
     pub fn update(&self, done: u64, total: Option<u64>) {
-        let is_first = self.0.length().is_none();
-        self.0.set_position(done);
+        let rate = (self.1.lock().expect("not poisoned")).update(Instant::now(), done);
+        let mut message = format!("{}, {}/s", rows(done), HumanCount(rate as u64));
         if let Some(total) = total {
+            if self.0.length().is_none() {
+                self.0.set_style(style("{prefix} {wide_bar} {msg}"));
+            }
             self.0.set_length(total);
-            if is_first {
-                self.0.set_style(style(
-                    "{prefix} {wide_bar} {human_pos}/{human_len} rows, {rate}/s, {eta} left",
-                ));
-                // Rows done before we looked are no part of the rate.
-                self.0.reset_eta();
+            message = format!(
+                "{}/{}, {}/s",
+                HumanCount(done),
+                rows(total),
+                HumanCount(rate as u64)
+            );
+            if let Some(left) = seconds_left(total.saturating_sub(done), rate) {
+                message += &format!(", {:#} left", HumanDuration(Duration::from_secs(left)));
             }
         }
+        self.0.set_position(done);
+        self.0.set_message(message);
+    }
+
+    /// Adds to what the last update said.
+    pub fn remark(&self, text: String) {
+        self.0.set_message(self.0.message() + &text);
+    }
+
+    pub fn note(&self, line: &str) {
+        self.0.suspend(|| note(line));
     }
 }
 
 pub fn style(template: &str) -> ProgressStyle {
-    let rate = |state: &ProgressState, out: &mut dyn std::fmt::Write| {
-        _ = write!(out, "{}", HumanCount(state.per_sec() as u64))
-    };
-    ProgressStyle::with_template(template)
-        .expect("a valid template")
-        .with_key("rate", rate)
+    ProgressStyle::with_template(template).expect("a valid template")
 }

@@ -11,6 +11,10 @@ pub const MAX_EVENT_BYTES: usize = 9_999_000;
 /// version and variant bits are spared. Changing this would give a repeated event a new ID.
 const MESSAGE_ID_MASK: u128 = 0x6a6f622d_7072_0f63_2573_736f722d6964;
 
+pub fn message_id(row_id: Uuid) -> Uuid {
+    Uuid::from_u128(row_id.as_u128() ^ MESSAGE_ID_MASK)
+}
+
 /// The part of an event that a chunk's rows have in common, rendered once.
 pub struct Envelope {
     header_start: String,
@@ -41,7 +45,7 @@ impl Envelope {
         out: &mut Vec<u8>,
         payload: impl FnOnce(&mut Vec<u8>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let message_id = Uuid::from_u128(row_id.as_u128() ^ MESSAGE_ID_MASK).hyphenated();
+        let message_id = message_id(row_id).hyphenated();
         out.extend_from_slice(self.header_start.as_bytes());
         out.extend_from_slice(
             message_id

@@ -4,6 +4,10 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+/// The automatic loader claims jobs by file name, so ours must never equal one that it watches for.
+const LOAD_SUFFIX: &str = " (job-processor load)";
+const NAME_CHARS: usize = 255;
+
 /// One uploaded file and its progress: a row of the `job` table.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Job {
@@ -40,6 +44,41 @@ impl Job {
         };
         (done, total.max(done))
     }
+
+    /// The rows that the counters promised the phase and those that it found, if it found fewer.
+    /// Only a job that has been through the phase can tell.
+    pub fn shortfall(&self, phase: Phase) -> Option<(u64, u64)> {
+        let (found, expected) = self.progress(phase);
+        (found < expected).then_some((expected, found))
+    }
+
+    /// The Support Tool can process or cancel a job in this status, and no loader does so by itself.
+    pub fn is_paused(&self) -> bool {
+        self.job_status == JobStatus::PAUSED
+            && self.processed_at.is_some()
+            && self.cancelled_at.is_none()
+    }
+
+    /// The `file_name` of a job that `load` makes from this file.
+    pub fn name_for_load(file: &str) -> String {
+        String::from_iter(file.chars().take(NAME_CHARS - LOAD_SUFFIX.len())) + LOAD_SUFFIX
+    }
+
+    /// Whether `load` is writing it, or was killed while it did.
+    pub fn is_unfinished_load(&self) -> bool {
+        self.job_status == JobStatus::StagingInProgress && self.file_name.ends_with(LOAD_SUFFIX)
+    }
+
+    /// Whether it has published rows of that file, or still may.
+    pub fn has_rows_of(&self, file_id: Uuid) -> bool {
+        let is_over = self.is_cancelled() || self.job_status == JobStatus::ValidatedTotalFailure;
+        self.file_id == file_id && (self.processing_row_number > 0 || !is_over)
+    }
+
+    /// Whether it will never send another event.
+    pub fn is_cancelled(&self) -> bool {
+        self.job_status == JobStatus::Cancelled || self.cancelled_at.is_some()
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,8 +96,13 @@ pub enum JobStatus {
 }
 
 impl JobStatus {
-    pub fn is_being_staged(self) -> bool {
-        matches!(self, Self::FileUploaded | Self::StagingInProgress)
+    pub const VALIDATED: [Self; 2] = [Self::ValidatedOk, Self::ValidatedWithErrors];
+    /// See [`Job::is_paused`].
+    pub const PAUSED: Self = Self::ValidatedWithErrors;
+
+    /// Whether it stays so until someone acts.
+    pub fn is_settled(self) -> bool {
+        self.phase().is_none() && !matches!(self, Self::FileUploaded | Self::StagingInProgress)
     }
 
     /// The phase in which the daemon works on a job of this status, if it does.

@@ -85,7 +85,7 @@ impl Columns {
 }
 
 /// One cell for each of a job's [`Columns`]; `None` where the column is absent or null.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Row<'a>(Vec<Option<Cow<'a, str>>>);
 
 impl Row<'_> {

@@ -13,7 +13,7 @@ pub const REPORT_COLUMNS: [&str; 3] = ["Error row", "Error line", "Error reasons
 /// Without it, Excel reads UTF-8 as the system's legacy encoding.
 pub const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-/// Lines of an error file.
+/// Lines of a job's columns, and some more.
 pub struct Lines<W: Write>(csv::Writer<W>);
 
 impl<W: Write> Lines<W> {
@@ -21,10 +21,10 @@ impl<W: Write> Lines<W> {
         Self(csv::Writer::from_writer(out))
     }
 
-    pub fn with_header(out: W, columns: &Columns) -> io::Result<Self> {
+    pub fn with_header(out: W, columns: &Columns, extra: &[&str]) -> io::Result<Self> {
         let mut lines = Self::new(out);
         lines
-            .write(columns.names().iter().map(String::as_str), REPORT_COLUMNS)
+            .write(columns.names().iter().map(String::as_str), extra)
             .map(|()| lines)
     }
 
@@ -38,7 +38,7 @@ impl<W: Write> Lines<W> {
     ) -> io::Result<()> {
         self.write(
             cells,
-            [
+            &[
                 &row.to_string(),
                 &line.map_or(String::new(), |line| line.to_string()),
                 reasons,
@@ -55,15 +55,15 @@ impl<W: Write> Lines<W> {
         self.0.into_inner().map_err(csv::IntoInnerError::into_error)
     }
 
-    fn write<'a>(
+    pub fn write<'a>(
         &mut self,
         mut cells: impl Iterator<Item = &'a str>,
-        report: [&str; 3],
+        extra: &[&str],
     ) -> io::Result<()> {
         (cells.try_for_each(|cell| self.0.write_field(escape(cell).as_bytes())))
             .and_then(|()| {
                 self.0
-                    .write_record(report.map(escape).iter().map(|cell| cell.as_bytes()))
+                    .write_record(extra.iter().map(|cell| escape(cell).into_owned()))
             })
             .map_err(|error| match error.kind() {
                 csv::ErrorKind::Io(cause) => io::Error::new(cause.kind(), error),

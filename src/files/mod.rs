@@ -1,14 +1,12 @@
-//! Users' files: reading them as people save them, checking and loading them, and reporting on them.
+//! Users' files: reading them as people save them, and writing reports that spreadsheets can open.
 
 mod block;
 mod cells;
-pub mod check;
 mod decode;
 pub mod error_file;
 mod framing;
 mod header;
 pub mod input;
-pub mod load;
 mod names;
 mod other_type;
 mod output;

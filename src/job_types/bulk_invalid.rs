@@ -1,6 +1,6 @@
 //! `BULK_INVALID`: each row marks a case as invalid.
 
-use super::case_change::{CaseAnd, CaseEvent};
+use super::case_change::{CaseDetailValidator, CaseEvent};
 use super::contract::{JobType, Layout};
 use crate::validation::{ColumnValidator, Rule};
 
@@ -8,12 +8,9 @@ pub const JOB_TYPE: JobType = JobType {
     name: "BULK_INVALID",
     default_topic: "event_invalid-case",
     topic_variable: "QUEUECONFIG_INVALID_CASE_EVENT_TOPIC",
-    layout: Layout::Case {
-        columns: &["reason"],
-        ordered_within: None,
-    },
+    layout: Layout::Case(&["reason"]),
     validator: |_| {
-        Ok(Box::new(CaseAnd(ColumnValidator::new(
+        Ok(Box::new(CaseDetailValidator(ColumnValidator::new(
             "reason",
             vec![Rule::Mandatory],
         ))))

@@ -11,9 +11,9 @@ use crate::validation::{CASE_ID, Cases, ColumnValidator, Failure, parse_case_id}
 const DETAIL_SLOT: usize = 1;
 
 /// Checks a row of a case and one more column.
-pub struct CaseAnd(pub ColumnValidator);
+pub struct CaseDetailValidator(pub ColumnValidator);
 
-impl RowValidator for CaseAnd {
+impl RowValidator for CaseDetailValidator {
     fn validate<'a>(&'a self, row: &'a Row, cases: &Cases, failures: &mut Vec<Failure<'a>>) {
         cases.validate(row.get(CASE_SLOT), failures);
         self.0.validate(row.get(DETAIL_SLOT), failures);

@@ -3,7 +3,7 @@
 use uuid::Uuid;
 
 use crate::domain::{Columns, Row};
-use crate::validation::{CASE_ID, Cases, Failure, SurveyRules, UnusableRules};
+use crate::validation::{CASE_ID, Cases, Failure, SurveyRules, UnusableRules, java};
 
 /// Where a row about an existing case has its `caseId`.
 pub const CASE_SLOT: usize = 0;
@@ -28,12 +28,8 @@ pub struct JobType {
 pub enum Layout {
     /// The survey's columns. Each row stands alone.
     Survey,
-    /// `caseId`, then `columns`. Rows that share a case, and the value of the `ordered_within`
-    /// column if there is one, are published in file order.
-    Case {
-        columns: &'static [&'static str],
-        ordered_within: Option<&'static str>,
-    },
+    /// `caseId`, then these columns. Rows about one case are published in file order.
+    Case(&'static [&'static str]),
 }
 
 impl JobType {
@@ -42,12 +38,17 @@ impl JobType {
             Layout::Survey => {
                 Columns::new(survey.columns()?.iter().map(|column| column.name.as_str()))
             }
-            Layout::Case { columns, .. } => Columns::new([CASE_ID].iter().chain(columns).copied()),
+            Layout::Case(columns) => Columns::new([CASE_ID].iter().chain(columns).copied()),
         })
     }
 
     pub fn changes_cases(&self) -> bool {
         self.layout != Layout::Survey
+    }
+
+    /// The existing case that the row is about, if it names one.
+    pub fn case_in(&self, row: &Row) -> Option<Uuid> {
+        java::parse_uuid(self.changes_cases().then(|| row.get(CASE_SLOT))??)
     }
 }
 

@@ -14,10 +14,7 @@ const NEW_VALUE: &str = "newValue";
 const FIELD_SLOT: usize = 1;
 const NEW_VALUE_SLOT: usize = 2;
 
-pub const LAYOUT: Layout = Layout::Case {
-    columns: &[FIELD, NEW_VALUE],
-    ordered_within: Some(FIELD),
-};
+pub const LAYOUT: Layout = Layout::Case(&[FIELD, NEW_VALUE]);
 
 /// The survey's columns that a job may update.
 #[derive(Clone, Copy, PartialEq)]

@@ -7,9 +7,11 @@ mod bulk_update_sensitive;
 mod case_change;
 mod contract;
 mod field_update;
+mod judge;
 mod sample;
 
-pub use contract::{CASE_SLOT, JobType, Layout, RowValidator, Transformer};
+pub use contract::{JobType, Layout, RowValidator, Transformer};
+pub use judge::{Judge, ReadRow};
 
 const BUILT_IN: &[JobType] = &[
     sample::JOB_TYPE,
@@ -29,6 +31,10 @@ impl JobTypeHelper {
 
     pub fn get(name: &str) -> Option<&'static JobType> {
         BUILT_IN.iter().find(|job_type| job_type.name == name)
+    }
+
+    pub fn changes_cases(name: &str) -> bool {
+        Self::get(name).is_some_and(JobType::changes_cases)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Prometheus metrics. Labels are job types and phases, so their number is fixed.
+//! Prometheus metrics. Labels are job types, phases and kinds of stall, so their number is fixed.
 
 use std::sync::{Arc, Mutex, Weak};
 
@@ -9,7 +9,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
 use super::Progress;
-use crate::domain::Phase;
+use crate::domain::{Phase, Stall};
 use crate::job_types::JobTypeHelper;
 
 type Label = [(&'static str, &'static str); 1];
@@ -22,6 +22,7 @@ pub struct Metrics {
     pub retries: Counter,
     jobs_waiting: Family<Label, Gauge>,
     jobs_running: Family<Label, Gauge>,
+    jobs_stalled: Family<Label, Gauge>,
     stalled_seconds: Family<Label, Gauge>,
     running: Mutex<Vec<Weak<Progress>>>,
 }
@@ -30,15 +31,18 @@ struct ByType {
     validated: Family<Label, Counter>,
     rejected: Family<Label, Counter>,
     published: Family<Label, Counter>,
+    applied: Family<Label, Counter>,
     publish_errors: Family<Label, Counter>,
     publish_seconds: Family<Label, Histogram>,
 }
 
 /// One job type's series.
+#[derive(Clone)]
 pub struct TypeMetrics {
     pub validated: Counter,
     pub rejected: Counter,
     pub published: Counter,
+    pub applied: Counter,
     pub publish_errors: Counter,
     pub publish_seconds: Histogram,
 }
@@ -63,7 +67,16 @@ impl Default for Metrics {
             by_type: ByType {
                 validated: add(r, "rows_validated", "Rows validated, passed or not"),
                 rejected: add(r, "rows_rejected", "Rows rejected, in either phase"),
-                published: add(r, "rows_published", "Rows published and deleted"),
+                published: add(
+                    r,
+                    "rows_published",
+                    "Rows whose events Pub/Sub acknowledged",
+                ),
+                applied: add(
+                    r,
+                    "rows_applied",
+                    "Rows whose events the Case Processor applied",
+                ),
                 publish_errors: add(
                     r,
                     "publish_errors",
@@ -74,8 +87,13 @@ impl Default for Metrics {
             bytes_in_flight: add(r, "bytes_in_flight", "Bytes of the buffer that chunks hold"),
             leader: add(r, "leader", "1 on the instance that works, 0 on a standby"),
             retries: add(r, "retries", "Failures that were followed by a back-off"),
-            jobs_waiting: add(r, "jobs_waiting", "Jobs that wait for an earlier one"),
+            jobs_waiting: add(
+                r,
+                "jobs_waiting",
+                "Jobs that wait for their turn or for a place",
+            ),
             jobs_running: add(r, "jobs_running", "Jobs being worked on"),
+            jobs_stalled: add(r, "jobs_stalled", "Jobs whose events are not being applied"),
             stalled_seconds: add(
                 r,
                 "seconds_since_progress",
@@ -102,6 +120,7 @@ impl Metrics {
             validated: families.validated.get_or_create_owned(label),
             rejected: families.rejected.get_or_create_owned(label),
             published: families.published.get_or_create_owned(label),
+            applied: families.applied.get_or_create_owned(label),
             publish_errors: families.publish_errors.get_or_create_owned(label),
             publish_seconds: families.publish_seconds.get_or_create_owned(label),
         }
@@ -140,6 +159,11 @@ impl Metrics {
             self.stalled_seconds
                 .get_or_create(&label)
                 .set(idle.max().unwrap_or(0));
+        }
+        let stalls = Vec::from_iter(running.iter().filter_map(|job| job.following()?.stall));
+        for kind in Stall::ALL {
+            let jobs = stalls.iter().filter(|&&stall| stall == kind).count();
+            (self.jobs_stalled.get_or_create(&[("kind", kind.name())])).set(jobs as i64);
         }
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry)

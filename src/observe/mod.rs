@@ -5,6 +5,7 @@ pub mod http;
 pub mod logs;
 mod metrics;
 mod progress;
+pub mod rate;
 
 pub use health::{Health, Heartbeat};
 pub use metrics::{Metrics, TypeMetrics};

@@ -2,41 +2,23 @@
 
 mod access;
 mod pubsub;
-mod showcase;
 pub mod topics;
 
-use std::sync::Arc;
-
+use async_trait::async_trait;
 use bytes::Bytes;
 
 pub use pubsub::PubSub;
-pub use showcase::Showcase;
 
-use crate::error::Error;
+use crate::error::Result;
 
-pub enum Publisher {
-    PubSub(PubSub),
-    Showcase(Arc<Showcase>),
-}
-
-/// What became of a chunk's events.
-pub struct Delivery {
-    /// One flag for each event. One that is not acknowledged may have arrived all the same.
-    pub acknowledged: Vec<bool>,
-    pub error: Option<Error>,
-}
-
-impl Publisher {
-    pub async fn publish(&self, topic: &str, events: Vec<Bytes>) -> Delivery {
-        let mut acknowledged = vec![false; events.len()];
-        let outcome = match self {
-            _ if events.is_empty() => Ok(()),
-            Self::PubSub(pubsub) => pubsub.publish(topic, events, &mut acknowledged).await,
-            Self::Showcase(showcase) => showcase.publish(topic, events, &mut acknowledged).await,
-        };
-        Delivery {
-            acknowledged,
-            error: outcome.err(),
-        }
-    }
+#[async_trait]
+pub trait Publisher: Send + Sync {
+    /// Sets one flag for each event that is acknowledged, and fails unless all are. One that is not
+    /// may have arrived all the same.
+    async fn publish(
+        &self,
+        topic: &str,
+        events: Vec<Bytes>,
+        acknowledged: &mut [bool],
+    ) -> Result<()>;
 }

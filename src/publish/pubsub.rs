@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Mutex;
 
+use async_trait::async_trait;
 use bytes::Bytes;
 use google_cloud_gax::error::rpc::Code;
 use google_cloud_gax::retry_policy::{NeverRetry, RetryPolicyExt};
@@ -10,6 +11,7 @@ use google_cloud_pubsub::client::BasePublisher;
 use google_cloud_pubsub::error::PublishError;
 use google_cloud_pubsub::model::Message;
 
+use super::Publisher;
 use super::access::access;
 use crate::error::{Error, Result};
 use crate::settings::PubSubSettings;
@@ -19,22 +21,14 @@ const BATCH_MESSAGES: u32 = 1_000;
 const BATCH_BYTES: u32 = 3_000_000;
 
 pub struct PubSub {
-    settings: Box<PubSubSettings>,
+    settings: PubSubSettings,
     /// A connection for each topic, so that calls stalled on one take no streams from another.
     clients: Mutex<HashMap<String, BasePublisher>>,
 }
 
-impl PubSub {
-    /// Fails if there are no usable credentials, and connects to nothing yet.
-    pub fn new(settings: &PubSubSettings) -> Result<Self> {
-        access(settings)?;
-        Ok(Self {
-            settings: Box::new(settings.clone()),
-            clients: Mutex::default(),
-        })
-    }
-
-    pub(super) async fn publish(
+#[async_trait]
+impl Publisher for PubSub {
+    async fn publish(
         &self,
         topic: &str,
         events: Vec<Bytes>,
@@ -46,6 +40,17 @@ impl PubSub {
             self.clients.lock().expect("not poisoned").remove(topic);
         }
         outcome.map_err(|cause| Error::PubSub(format!("{topic}: {cause}")))
+    }
+}
+
+impl PubSub {
+    /// Fails if there are no usable credentials, and connects to nothing yet.
+    pub fn new(settings: &PubSubSettings) -> Result<Self> {
+        access(settings)?;
+        Ok(Self {
+            settings: settings.clone(),
+            clients: Mutex::default(),
+        })
     }
 
     async fn send(

@@ -1,93 +1,114 @@
-//! What all jobs share during one term of leadership.
+//! Shares out the connections and the buffer for one term of leadership.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::pacer::Pacer;
-use super::staged_job_validator::StagedJobValidator;
-use super::validated_job_processor::ValidatedJobProcessor;
-use super::{Buffer, Lease, Retry, Share, poll};
-use crate::job_types::JobTypeHelper;
+use super::event_sender::Topic;
+use super::job_queue::JobQueue;
+use super::job_run::Crew;
+use super::receipts::Receipts;
+use super::validated_job_processor::Publishing;
+use super::{Lease, StagedJobValidator, ValidatedJobProcessor};
+use crate::db::{Connector, Pool};
+use crate::domain::Phase;
+use crate::job_types::{JobType, JobTypeHelper};
 use crate::observe::{Health, Metrics};
+use crate::pipeline::{Buffer, Pacer, Throttle};
 use crate::publish::Publisher;
 use crate::settings::Settings;
 use crate::store::locator::Locator;
-use crate::store::{Connector, Pool};
+use crate::store::notices::NoticeBoard;
 
+/// How long a row that someone else has locked may keep a worker from other jobs.
+const LOCK_WAIT: Duration = Duration::from_secs(1);
 /// Ranking a census takes minutes, and must not hold up every other bulk job.
-const RANKINGS_AT_ONCE: usize = 2;
+const JOB_SCANS_AT_ONCE: usize = 2;
+
+/// What outlasts a term.
+pub struct Lasting {
+    pub settings: Settings,
+    pub connector: Connector,
+    pub metrics: Arc<Metrics>,
+    publisher: Arc<dyn Publisher>,
+    receipts: Arc<Receipts>,
+}
+
+impl Lasting {
+    pub fn new(settings: Settings, connector: Connector, publisher: Arc<dyn Publisher>) -> Self {
+        Self {
+            settings,
+            connector,
+            publisher,
+            metrics: Arc::default(),
+            receipts: Arc::default(),
+        }
+    }
+}
 
 pub struct Engine {
-    pub(super) settings: Arc<Settings>,
-    pub(super) workers: Pool,
-    /// Polls and changes of status, which must not queue behind chunks.
-    pub(super) control: Pool,
-    pub(super) ranking: Pool,
-    pub(super) locator: Locator,
-    pub(super) validation_share: Share,
-    pub(super) topic_shares: HashMap<&'static str, Share>,
-    pub(super) publisher: Arc<Publisher>,
-    pub(super) pacer: Option<Pacer>,
-    pub(super) lease: Lease,
-    pub(super) metrics: Arc<Metrics>,
+    pub validator: StagedJobValidator,
+    pub processor: ValidatedJobProcessor,
 }
 
 impl Engine {
-    pub fn new(
-        settings: Arc<Settings>,
-        connector: Connector,
-        publisher: Arc<Publisher>,
-        lease: Lease,
-        metrics: Arc<Metrics>,
-    ) -> Self {
+    pub fn new(lasting: &Lasting, lease: Lease, board: NoticeBoard) -> Self {
+        let (settings, metrics) = (&lasting.settings, &lasting.metrics);
         // One connection holds the leader's lock.
+        let connector = lasting.connector.waiting_for_locks(LOCK_WAIT);
         let pool = Pool::new(connector, settings.database.max_connections - 1);
-        let job_types = JobTypeHelper::all();
-        let buffer = Buffer::new(
-            settings.engine.buffer_bytes,
-            1 + job_types.len(),
-            metrics.bytes_in_flight.clone(),
-        );
-        Self {
-            workers: pool.limited_to(settings.engine.workers),
-            control: pool.limited_to(2),
-            ranking: pool.limited_to(RANKINGS_AT_ONCE),
+        let crew = Crew {
+            workers: Arc::new(pool.limited_to(settings.engine.workers)),
+            for_troubled: Arc::new(pool.limited_to(1)),
             // One scan at a time, so that more jobs share each.
-            locator: Locator::new(pool.limited_to(1)),
-            validation_share: buffer.share(),
-            topic_shares: job_types
-                .iter()
-                .map(|job_type| (job_type.name, buffer.share()))
-                .collect(),
-            pacer: settings.engine.max_events_per_second.map(Pacer::new),
-            settings,
-            publisher,
-            lease,
-            metrics,
+            locator: Arc::new(Locator::new(pool.limited_to(1))),
+            settings: settings.engine.clone(),
+            report_interval: settings.logging.progress_interval,
+            metrics: metrics.clone(),
+        };
+        // A poll never queues behind chunks, and has time to connect and to ask one thing.
+        let poll_timeout = 2 * settings.database.timeout;
+        let queue = |phase| JobQueue::new(phase, pool.limited_to(1), poll_timeout, crew.clone());
+
+        let (job_types, in_flight) = (JobTypeHelper::all(), metrics.bytes_in_flight.clone());
+        let buffer = Buffer::new(settings.engine.buffer_bytes, 1 + job_types.len(), in_flight);
+        let pacer = (settings.engine.max_events_per_second).map(|cap| Arc::new(Pacer::new(cap)));
+        let topic = |job_type: &'static JobType| {
+            let topic = Topic {
+                name: settings.pubsub.topic(job_type).to_owned(),
+                share: buffer.share(),
+                throttle: Throttle::new(settings.pubsub.timeout),
+                pacer: pacer.clone(),
+                publisher: lasting.publisher.clone(),
+                lease: lease.clone(),
+                metrics: metrics.of(job_type.name),
+            };
+            (job_type.name, Arc::new(topic))
+        };
+        let publishing = Publishing {
+            topics: job_types.iter().map(topic).collect(),
+            scans: pool.limited_to(JOB_SCANS_AT_ONCE),
+            receipts: lasting.receipts.clone(),
+            engine: settings.engine.clone(),
+            consumer: settings.consumer.clone(),
+        };
+        Self {
+            validator: StagedJobValidator::new(
+                queue(Phase::Validation),
+                buffer.share(),
+                &settings.engine,
+                metrics.clone(),
+            ),
+            processor: ValidatedJobProcessor::new(queue(Phase::Publishing), board, publishing),
         }
     }
 
     /// Works until `stop`, then records the chunks in flight. Dropping the future abandons them.
     pub async fn run(self, health: &Arc<Health>, stop: &CancellationToken) {
-        let engine = Arc::new(self);
         tokio::join!(
-            poll::run::<StagedJobValidator>(&engine, health, stop),
-            poll::run::<ValidatedJobProcessor>(&engine, health, stop),
+            self.validator.run(health, stop),
+            self.processor.run(health, stop),
         );
-    }
-
-    pub(super) fn retry(&self) -> Retry {
-        Retry::new(
-            self.settings.engine.max_backoff,
-            self.metrics.retries.clone(),
-        )
-    }
-
-    /// Enough to connect and to ask one thing.
-    pub(super) fn poll_timeout(&self) -> Duration {
-        2 * self.settings.database.timeout
     }
 }

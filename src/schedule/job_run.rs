@@ -1,292 +1,204 @@
-//! Takes one job through one phase, whatever goes wrong on the way.
+//! One job's states in one phase: begun, tried again, concluded, failed or left.
 //!
 //! All that a run knows is in the database, so a run that is cut off needs no cleaning up: the next
 //! one finds the rows that are left.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+use uuid::Uuid;
 
-use super::pipeline::{Pipeline, Read, Stage};
-use super::{Engine, Retry};
+use super::workers::Workers;
+use crate::db::{Pool, heap};
 use crate::domain::{Job, JobStatus, Phase};
-use crate::error::{Action, Error, Result};
-use crate::job_event;
+use crate::error::{Error, Result, unless_stopped};
 use crate::job_types::{JobType, JobTypeHelper};
-use crate::observe::Progress;
-use crate::store::heap::{self, Allowance};
-use crate::store::job_rows::{self, JobRow, Slice};
-use crate::store::jobs::{self, Along, QueuedJob};
-use crate::store::locator::Remaining;
+use crate::observe::{Metrics, Progress};
+use crate::pipeline::Retry;
+use crate::settings::EngineSettings;
+use crate::store::jobs::{self, QueuedJob, Remark};
+use crate::store::locator::{Locator, Remaining};
 use crate::store::surveys::{self, CollectionExercise};
-use crate::store::verdicts::{self, Verdicts};
-use crate::validation::Tally;
 
-/// What sets one phase apart from the other.
-pub trait Driver: Sized + Send + 'static {
-    const PHASE: Phase;
+/// A job in trouble keeps its place for this long after it last advanced.
+const STUCK_AFTER: Duration = Duration::from_secs(3);
 
-    fn must_wait_for(job: &QueuedJob, running: &QueuedJob) -> bool;
+/// What every run is given.
+#[derive(Clone)]
+pub struct Crew {
+    pub workers: Arc<Pool>,
+    pub for_troubled: Arc<Pool>,
+    pub locator: Arc<Locator>,
+    pub settings: EngineSettings,
+    pub report_interval: Duration,
+    pub metrics: Arc<Metrics>,
+}
 
-    fn prepare(
-        run: &Arc<JobRun>,
-        job: &Job,
-        job_type: &'static JobType,
-        exercise: CollectionExercise,
-    ) -> Result<Self>;
-
-    /// Goes once over the rows that remain.
-    fn pass(
-        &mut self,
-        run: &JobRun,
-        remaining: Remaining,
-    ) -> impl Future<Output = Result<()>> + Send;
+impl Crew {
+    pub fn retry(&self) -> Retry {
+        Retry::new(self.settings.max_backoff, self.metrics.retries.clone())
+    }
 }
 
 pub struct JobRun {
-    pub engine: Arc<Engine>,
+    pub id: Uuid,
+    pub workers: Arc<Workers>,
     pub progress: Arc<Progress>,
-    pub stop: CancellationToken,
     pub retry: Retry,
-    /// One fewer than the workers, so that a job whose writes are blocked leaves one to the others.
-    writers: Semaphore,
-    /// Chunks whose writes have failed try again one at a time.
-    rewriting: Mutex<()>,
+    /// Take on no more rows: the job was dismissed, or this instance is stopping.
+    pub stop: CancellationToken,
+    dismissed: CancellationToken,
+    phase: Phase,
+    locator: Arc<Locator>,
+    report_interval: Duration,
+    span: tracing::Span,
+    changes_at_last_failure: AtomicU64,
+}
+
+/// What is known between the passes of one attempt.
+#[derive(Default)]
+pub struct Passes {
+    changes_before_last: Option<u64>,
+    began: bool,
+    pub found_rejected_rows: bool,
 }
 
 impl JobRun {
-    pub fn new(
-        engine: Arc<Engine>,
-        job: &QueuedJob,
-        phase: Phase,
-        stop: CancellationToken,
-    ) -> Arc<Self> {
-        let progress = Arc::new(Progress::new(job.id, &job.job_type, phase));
-        engine.metrics.watch(&progress);
-        let writers = Semaphore::new((engine.settings.engine.workers - 1).max(1));
-        Arc::new(Self {
-            retry: engine.retry(),
-            writers,
-            rewriting: Mutex::default(),
-            engine,
+    pub fn new(job: &QueuedJob, phase: Phase, crew: &Crew, stop: &CancellationToken) -> Self {
+        let progress = Arc::new(Progress::new(phase));
+        crew.metrics.watch(&progress);
+        let (pool, for_troubled) = (crew.workers.clone(), crew.for_troubled.clone());
+        Self {
+            id: job.id,
+            workers: Arc::new(Workers::new(pool, for_troubled, crew.settings.workers)),
             progress,
-            stop,
-        })
+            retry: crew.retry(),
+            stop: stop.child_token(),
+            dismissed: CancellationToken::new(),
+            phase,
+            locator: crew.locator.clone(),
+            report_interval: crew.report_interval,
+            span: tracing::error_span!("job", job_id = %job.id, job_type = job.job_type, phase = phase.name()),
+            changes_at_last_failure: AtomicU64::default(),
+        }
     }
 
-    pub async fn run<D: Driver>(self: Arc<Self>) {
-        let report = async {
-            loop {
-                tokio::time::sleep(self.engine.settings.logging.progress_interval).await;
-                self.progress.report();
+    /// The work, with the job's fields on its log lines and its progress among them.
+    pub fn reported<F: Future<Output = ()>>(&self, work: F) -> impl Future<Output = ()> + use<F> {
+        let (progress, interval) = (self.progress.clone(), self.report_interval);
+        let mut work = Box::pin(work);
+        let reporting = async move {
+            while tokio::time::timeout(interval, &mut work).await.is_err() {
+                progress.report();
             }
         };
-        tokio::select! {
-            () = report => {}
-            outcome = self.persevere::<D>() => match outcome {
-                Ok(job) => self.progress.finish(&job),
+        reporting.instrument(self.span.clone())
+    }
+
+    pub fn dismiss(&self) {
+        self.dismissed.cancel();
+        self.stop.cancel();
+    }
+
+    pub fn is_stuck(&self) -> bool {
+        let is_stalled = (self.progress.following()).is_some_and(|it| it.stall.is_some());
+        (self.retry.failures() > 0 || is_stalled) && self.progress.idle_for() > STUCK_AFTER
+    }
+
+    /// Makes the attempt, and says whether to make another.
+    pub async fn needs_another(&self, attempt: impl Future<Output = Result<Job>>) -> bool {
+        let outcome = match AssertUnwindSafe(attempt).catch_unwind().await {
+            Ok(Err(Error::Rules(unusable))) => self.fail(&unusable.to_string()).await,
+            outcome => outcome.unwrap_or(Err(Error::Panic)),
+        };
+        match outcome {
+            Ok(job) => self.progress.finish(&job),
+            Err(error) => match self.back_off(error).await {
+                Ok(()) => return true,
                 Err(_) => self.progress.leave(),
             },
         }
+        false
     }
 
-    async fn persevere<D: Driver>(self: &Arc<Self>) -> Result<Job> {
-        loop {
-            let outcome = AssertUnwindSafe(self.attempt::<D>())
-                .catch_unwind()
-                .await
-                .unwrap_or(Err(Error::Panic));
-            let outcome = match outcome {
-                Err(error) if error.action() == Action::FailJob => self.fail(&error).await,
-                outcome => outcome,
-            };
-            match outcome {
-                Ok(job) => return Ok(job),
-                Err(error) => self.back_off(error).await?,
-            }
-        }
+    pub async fn begin(&self) -> Result<Job> {
+        let job = jobs::get_unlocked(&mut *self.workers.reader().await?, self.id).await?;
+        let job = job.filter(|job| job.job_status == self.phase.status());
+        (job.inspect(|job| self.progress.start(job))).ok_or(Error::Withdrawn)
     }
 
-    async fn attempt<D: Driver>(self: &Arc<Self>) -> Result<Job> {
-        let (engine, id) = (&self.engine, self.progress.job_id);
-        let job = jobs::get(&mut *engine.control.acquire().await?, id).await?;
-        let job = job
-            .filter(|job| job.job_status == D::PHASE.status())
-            .ok_or(Error::Withdrawn)?;
-        self.progress.start(&job);
-        // The automatic loader presses Process without looking at the status.
-        if D::PHASE == Phase::Publishing && job.cancelled_at.is_some() {
-            return self.conclude(JobStatus::Cancelled, Along::Nothing).await;
-        }
+    pub async fn context(&self, job: &Job) -> Result<(&'static JobType, CollectionExercise)> {
+        let unknown = || Error::UnknownJobType(job.job_type.clone());
+        let missing = || Error::Database("the job's collection exercise is missing".into());
+        let job_type = JobTypeHelper::get(&job.job_type).ok_or_else(unknown)?;
+        let mut db = self.workers.reader().await?;
+        let exercise = surveys::exercise(&mut db, job.collection_exercise_id).await?;
+        Ok((job_type, exercise.ok_or_else(missing)?))
+    }
 
-        let job_type = JobTypeHelper::get(&job.job_type)
-            .ok_or_else(|| Error::UnknownJobType(job.job_type.clone()))?;
-        let exercise = surveys::exercise(
-            &mut *engine.control.acquire().await?,
-            job.collection_exercise_id,
-        )
-        .await?;
-        let exercise = exercise.ok_or(Error::Database(
-            "the job's collection exercise is missing".into(),
-        ))?;
-        let mut driver = D::prepare(self, &job, job_type, exercise)?;
-
-        // For a job that fills much of the table, finding its rows would cost more than it saves.
-        let (done, total) = job.progress(D::PHASE);
-        let blocks = heap::blocks(&mut *engine.control.acquire().await?, "job_row").await?;
-        if total - done >= blocks.into() {
-            let anywhere = Remaining {
-                spans: heap::spans(blocks),
-                rows: total - done,
-                ..Default::default()
-            };
-            driver.pass(self, anywhere).await?;
+    /// Where to look for rows next, or `None` once a fresh query finds none.
+    pub async fn next_pass(&self, job: &Job, passes: &mut Passes) -> Result<Option<Remaining>> {
+        if !std::mem::replace(&mut passes.began, true) {
+            // For a job that fills much of the table, finding its rows would cost more than it saves.
+            let (done, total) = job.progress(self.phase);
+            let blocks = heap::blocks(&mut *self.workers.reader().await?, "job_row").await?;
+            if total - done >= blocks.into() {
+                return Ok(Some(Remaining::anywhere(total - done, blocks)));
+            }
         }
-        loop {
-            let remaining = self
-                .unless_stopped(engine.locator.remaining(id, D::PHASE))
-                .await?;
-            if remaining.spans.is_empty() {
-                return self
-                    .conclude(
-                        D::PHASE.outcome(remaining.has_rejected_rows),
-                        Along::Nothing,
-                    )
-                    .await;
-            }
-            let before = self.progress.rows();
-            driver.pass(self, remaining).await?;
-            if self.progress.rows() == before {
-                return Err(Error::Database(
-                    "the job has rows left that could not be changed".into(),
-                ));
-            }
+        let changes = Some(self.progress.changes());
+        let was_in_vain = std::mem::replace(&mut passes.changes_before_last, changes) == changes;
+        let remaining = self.locator.remaining(self.id, self.phase);
+        let remaining = unless_stopped(&self.stop, remaining).await??;
+        passes.found_rejected_rows = remaining.has_rejected_rows;
+        match remaining.rows {
+            0 => Ok(None),
+            _ if was_in_vain => Err(Error::Database(
+                "the job has rows left that could not be changed".into(),
+            )),
+            _ => Ok(Some(remaining)),
         }
     }
 
-    async fn fail(&self, error: &Error) -> Result<Job> {
-        let description = error.to_string();
-        let job = self
-            .conclude(
-                JobStatus::ValidatedTotalFailure,
-                Along::FatalError(Some(&description)),
-            )
-            .await?;
-        job_event!(
-            error,
-            self.progress,
-            cause = description,
-            "Job failed; mend the rules, then run `jobs retry`"
-        );
+    pub async fn conclude(&self, status: JobStatus, remark: Remark<'_>) -> Result<Job> {
+        let from = [self.phase.status()];
+        let mut db = self.workers.writer().await?;
+        let moved = jobs::transition(&mut db, self.id, &from, status, remark).await;
+        db.note(moved)?.ok_or(Error::Withdrawn)
+    }
+
+    async fn fail(&self, cause: &str) -> Result<Job> {
+        let remark = Remark::FatalError(Some(cause));
+        let job = (self.conclude(JobStatus::ValidatedTotalFailure, remark)).await?;
+        tracing::error!(cause, "Job failed; mend the rules, then run `jobs retry`");
         Ok(job)
     }
 
-    async fn conclude(&self, status: JobStatus, along: Along<'_>) -> Result<Job> {
-        let (mut db, from) = (
-            self.engine.control.acquire().await?,
-            [self.progress.phase.status()],
-        );
-        jobs::transition(&mut db, self.progress.job_id, &from, status, along)
-            .await?
-            .ok_or(Error::Withdrawn)
+    /// Waits before the next try, or passes on an error that trying again would not help.
+    pub async fn back_off(&self, error: Error) -> Result<()> {
+        unless_stopped(&self.stop, sleep(self.delay("Work on a job", error)?)).await
     }
 
-    /// Waits before the next try, or passes on an error that trying again would not help.
-    async fn back_off(&self, error: Error) -> Result<()> {
-        if error.action() != Action::Retry {
+    /// The same, for a write that is worth the wait even while this instance is stopping.
+    pub async fn insist(&self, error: Error) -> Result<()> {
+        let delay = self.delay("Recording a chunk", error)?;
+        unless_stopped(&self.dismissed, sleep(delay)).await
+    }
+
+    fn delay(&self, what: &str, error: Error) -> Result<Duration> {
+        if let Error::Withdrawn = error {
             return Err(error);
         }
-        let delay = self
-            .retry
-            .failed("Work on a job", &error, Some(&self.progress));
-        self.unless_stopped(tokio::time::sleep(delay).map(Ok)).await
-    }
-
-    pub async fn unless_stopped<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.stop
-            .run_until_cancelled(work)
-            .await
-            .unwrap_or(Err(Error::Withdrawn))
-    }
-
-    /// Runs the slices through the pipeline. After a failure only what failed is tried again, so an
-    /// outage causes no scans.
-    pub async fn complete<S: Stage>(
-        &self,
-        pipeline: &mut Pipeline<S>,
-        slices: impl IntoIterator<Item = S::Slice>,
-    ) -> Result<()> {
-        pipeline.extend(slices);
-        while let Err(error) = pipeline.drain(&self.stop).await {
-            self.back_off(error).await?;
-        }
-        Ok(())
-    }
-
-    pub async fn read<S>(&self, slice: &mut Slice, allowance: Allowance) -> Result<Read<S>>
-    where
-        S: Stage<Slice = Slice, Chunk = Vec<JobRow>>,
-    {
-        let Progress { job_id, phase, .. } = *self.progress;
-        let read = async {
-            job_rows::read(
-                &mut *self.engine.workers.acquire().await?,
-                job_id,
-                phase,
-                slice,
-                allowance,
-            )
-            .await
-        };
-        let (chunk, filled) = self.unless_stopped(read).await?;
-        Ok(Read {
-            rest: slice.split(&chunk, &filled),
-            chunk,
-            filled,
-        })
-    }
-
-    /// Tries until it works, even when told to stop: giving up would send acknowledged events again.
-    pub async fn record(&self, verdicts: &Verdicts, rejections: &Tally) -> verdicts::Recorded {
-        let Progress { job_id, phase, .. } = *self.progress;
-        let write = || async {
-            let _writer = self.writers.acquire().await;
-            verdicts::record(
-                &mut *self.engine.workers.acquire().await?,
-                job_id,
-                phase,
-                verdicts,
-            )
-            .await
-        };
-        let mut outcome = write().await;
-        let _turn = if outcome.is_err() {
-            Some(self.rewriting.lock().await)
-        } else {
-            None
-        };
-        let recorded = loop {
-            match outcome {
-                Ok(recorded) => break recorded,
-                Err(error) => {
-                    tokio::time::sleep(self.retry.failed(
-                        "Recording a chunk",
-                        &error,
-                        Some(&self.progress),
-                    ))
-                    .await
-                }
-            }
-            outcome = write().await;
-        };
-        if recorded.rows() > 0 {
+        let changes = self.progress.changes();
+        if self.changes_at_last_failure.swap(changes, Relaxed) < changes {
             self.retry.succeeded();
         }
-        self.progress.advance(recorded.rows());
-        self.progress.count_rejections(rejections);
-        recorded
+        Ok(self.retry.failed(what, &error))
     }
 }

@@ -1,101 +1,80 @@
-//! Judges one chunk of rows, and records the verdicts.
+//! Rows in, verdicts out.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::job_run::JobRun;
-use super::pipeline::{Read, Stage};
-use crate::domain::{Columns, Job, Row, UnreadableRow};
-use crate::error::{Error, Result};
-use crate::job_types::{CASE_SLOT, JobType, RowValidator};
-use crate::observe::TypeMetrics;
+use super::workers::Workers;
+use crate::db::heap::Allowance;
+use crate::domain::Phase;
+use crate::error::{Error, Result, unless_stopped};
+use crate::job_types::{JobType, Judge, ReadRow};
+use crate::observe::{Progress, TypeMetrics};
+use crate::pipeline::{Read, Work};
 use crate::store::cases;
-use crate::store::heap::Allowance;
 use crate::store::job_rows::{JobRow, Slice};
 use crate::store::surveys::CollectionExercise;
-use crate::store::verdicts::Verdicts;
-use crate::validation::{Cases, Tally, describe, java};
+use crate::store::verdicts::{self, Verdicts};
+use crate::validation::{Tally, describe};
 
 /// How long judging goes on before its verdicts are recorded. Only heavy rules take so long.
 const TIME_SLICE: Duration = Duration::from_secs(1);
 
 pub struct RowChunkValidator {
-    run: Arc<JobRun>,
-    job_type: &'static JobType,
-    exercise_id: Uuid,
-    exercise_name: String,
-    columns: Columns,
-    validator: Box<dyn RowValidator>,
+    job: Uuid,
+    exercise: Uuid,
+    judge: Judge,
+    /// Reasons can be far larger than the rows that they are about. So many are recorded at once.
+    reason_bytes: usize,
+    workers: Arc<Workers>,
+    progress: Arc<Progress>,
     metrics: TypeMetrics,
+    stop: CancellationToken,
 }
 
 impl RowChunkValidator {
     pub fn new(
-        run: Arc<JobRun>,
-        job: &Job,
+        run: &JobRun,
         job_type: &'static JobType,
-        exercise: CollectionExercise,
+        exercise: &CollectionExercise,
+        reason_bytes: usize,
+        metrics: TypeMetrics,
     ) -> Result<Self> {
         Ok(Self {
-            columns: job_type.columns(&exercise.survey.rules)?,
-            validator: (job_type.validator)(&exercise.survey.rules)?,
-            metrics: run.engine.metrics.of(job_type.name),
-            exercise_id: job.collection_exercise_id,
-            exercise_name: exercise.name,
-            job_type,
-            run,
+            job: run.id,
+            exercise: exercise.id,
+            judge: Judge::new(job_type, &exercise.survey.rules, &exercise.name)?,
+            reason_bytes,
+            workers: run.workers.clone(),
+            progress: run.progress.clone(),
+            metrics,
+            stop: run.stop.clone(),
         })
     }
 
-    async fn existing_cases(
-        &self,
-        rows: &[Result<Row<'_>, UnreadableRow>],
-    ) -> Result<HashSet<Uuid>> {
-        let mut ids: Vec<Uuid> = rows
-            .iter()
-            .flatten()
-            .filter_map(|row| java::parse_uuid(row.get(CASE_SLOT)?))
-            .collect();
-        ids.sort_unstable();
-        cases::existing(
-            &mut *self.run.engine.workers.acquire().await?,
-            self.exercise_id,
-            &ids,
-        )
-        .await
-    }
-
-    /// Judges rows until they run out, or time does, or their reasons fill a chunk's bytes: those can
-    /// be far larger than the rows that they are about.
+    /// Judges rows until they run out, or time does, or room for their reasons.
     fn judge<'a>(
         &self,
-        rows: impl Iterator<Item = (&'a JobRow, &'a Result<Row<'a>, UnreadableRow>)>,
-        cases: &Cases,
+        rows: impl Iterator<Item = (&'a JobRow, &'a ReadRow<'a>)>,
+        cases: &HashSet<Uuid>,
     ) -> (Verdicts, Tally) {
-        let (mut verdicts, mut rejections, mut failures) =
-            (Verdicts::default(), Tally::default(), Vec::new());
+        let (mut verdicts, mut rejections) = (Verdicts::default(), Tally::default());
         let (began, mut reason_bytes) = (Instant::now(), 0);
         for (JobRow { key, .. }, row) in rows {
-            match row {
-                Ok(row) => self.validator.validate(row, cases, &mut failures),
-                Err(unreadable) => failures.push((*unreadable).into()),
-            }
+            let failures = self.judge.failures(row, Some(cases));
             if failures.is_empty() {
-                verdicts.accepted.push(*key);
+                verdicts.valid.push(*key);
             } else {
                 let reason = describe(&failures);
                 reason_bytes += reason.len();
                 verdicts.rejected.push((*key, reason));
-                failures
-                    .drain(..)
-                    .for_each(|failure| *rejections.entry(failure.column, failure.rule) += 1);
+                rejections.count(&failures);
             }
-            if reason_bytes > self.run.engine.validation_share.chunk_bytes()
-                || began.elapsed() > TIME_SLICE
-            {
+            if reason_bytes > self.reason_bytes || began.elapsed() > TIME_SLICE {
                 break;
             }
         }
@@ -103,36 +82,36 @@ impl RowChunkValidator {
     }
 }
 
-impl Stage for RowChunkValidator {
+impl Work for RowChunkValidator {
     type Slice = Slice;
     type Chunk = Vec<JobRow>;
 
-    async fn read(&self, slice: &mut Slice, allowance: Allowance) -> Result<Read<Self>> {
-        self.run.read(slice, allowance).await
+    async fn read(&self, slice: &mut Slice, most: Allowance) -> Result<Read<Slice, Vec<JobRow>>> {
+        let read = self.workers.read(self.job, Phase::Validation, slice, most);
+        unless_stopped(&self.stop, read).await?
     }
 
     async fn handle(&self, chunk: Vec<JobRow>) -> Result<()> {
-        let rows: Vec<_> = chunk.iter().map(|row| row.cells(&self.columns)).collect();
-        let ids = if self.job_type.changes_cases() {
-            self.existing_cases(&rows).await?
-        } else {
-            HashSet::new()
-        };
-        let cases = Cases::Existing {
-            ids: &ids,
-            exercise_name: &self.exercise_name,
+        let rows = Vec::from_iter(chunk.iter().map(|row| row.cells(&self.judge.columns)));
+        let cases = match &self.judge.cases_named(&rows)[..] {
+            [] => HashSet::new(),
+            ids => cases::existing(&mut *self.workers.reader().await?, self.exercise, ids).await?,
         };
 
         let mut unjudged = chunk.iter().zip(&rows);
         while unjudged.len() > 0 {
-            if self.run.stop.is_cancelled() {
+            if self.stop.is_cancelled() {
                 return Err(Error::Withdrawn);
             }
             // However slow a rule is, it must not keep the runtime from renewing the lease.
             let (verdicts, rejections) =
                 tokio::task::block_in_place(|| self.judge(&mut unjudged, &cases));
-            let recorded = self.run.record(&verdicts, &rejections).await;
-            self.metrics.validated.inc_by(recorded.rows());
+            let mut db = self.workers.writer().await?;
+            let recorded = verdicts::record(&mut db, self.job, &verdicts).await;
+            let recorded = db.note(recorded)?;
+            self.progress.advance(recorded.rows);
+            self.progress.count_rejections(&rejections);
+            self.metrics.validated.inc_by(recorded.rows);
             self.metrics.rejected.inc_by(recorded.rejected);
         }
         Ok(())

@@ -1,76 +1,92 @@
-//! Drives jobs that are `VALIDATION_IN_PROGRESS`.
+//! The poll loop that takes jobs from `VALIDATION_IN_PROGRESS` to their verdict.
 
 use std::sync::Arc;
 
-use super::job_run::{Driver, JobRun};
-use super::pipeline::{Limits, Pipeline};
+use tokio_util::sync::CancellationToken;
+
+use super::job_queue::{Activity, JobQueue};
+use super::job_run::{JobRun, Passes};
 use super::row_chunk_validator::RowChunkValidator;
-use super::stagger::staggered;
+use super::stagger;
 use crate::domain::{Job, Phase};
 use crate::error::Result;
-use crate::job_types::JobType;
-use crate::store::heap::Span;
-use crate::store::job_rows::Slice;
-use crate::store::jobs::QueuedJob;
-use crate::store::locator::Remaining;
-use crate::store::surveys::CollectionExercise;
+use crate::observe::{Health, Metrics};
+use crate::pipeline::{self, Limits, Pipeline, Share};
+use crate::settings::EngineSettings;
+use crate::store::jobs::Remark;
 
-const STRIPES: usize = 6;
-/// Below this there is little to save, and many such jobs at once would push each other's spans out
-/// of the cache between stripes.
-const FEWEST_ROWS_TO_STRIPE: u64 = 50_000;
+pub struct StagedJobValidator {
+    queue: JobQueue,
+    validation: Arc<Validation>,
+}
 
-pub struct StagedJobValidator(Pipeline<RowChunkValidator>);
+struct Validation {
+    share: Share,
+    limits: Limits,
+    metrics: Arc<Metrics>,
+}
 
-impl Driver for StagedJobValidator {
-    const PHASE: Phase = Phase::Validation;
-
-    fn must_wait_for(_: &QueuedJob, _: &QueuedJob) -> bool {
-        false
-    }
-
-    fn prepare(
-        run: &Arc<JobRun>,
-        job: &Job,
-        job_type: &'static JobType,
-        exercise: CollectionExercise,
-    ) -> Result<Self> {
-        let settings = &run.engine.settings.engine;
+impl StagedJobValidator {
+    pub(super) fn new(
+        queue: JobQueue,
+        share: Share,
+        settings: &EngineSettings,
+        metrics: Arc<Metrics>,
+    ) -> Self {
         let limits = Limits {
             chunk_rows: settings.chunk_rows,
             chunks_in_flight: 2 * settings.workers,
         };
-        let stage = RowChunkValidator::new(run.clone(), job, job_type, exercise)?;
-        Ok(Self(Pipeline::new(
-            stage,
-            run.engine.validation_share.clone(),
+        let validation = Arc::new(Validation {
+            share,
             limits,
-        )))
+            metrics,
+        });
+        Self { queue, validation }
     }
 
-    async fn pass(&mut self, run: &JobRun, remaining: Remaining) -> Result<()> {
-        let slices = match remaining.rows {
-            ..FEWEST_ROWS_TO_STRIPE => remaining.spans.into_iter().map(Slice::whole).collect(),
-            _ => striped(&remaining.spans, self.0.limits().chunks_in_flight),
+    pub(super) async fn run(mut self, health: &Arc<Health>, stop: &CancellationToken) {
+        let poll = async {
+            let heartbeat = health.heartbeat(Phase::Validation.name());
+            loop {
+                let step = self.step(stop).await;
+                self.queue.rest(step, &heartbeat).await;
+            }
         };
-        run.complete(&mut self.0, slices).await
+        stop.run_until_cancelled(poll).await;
+        self.queue.finish().await;
+    }
+
+    /// Starts the jobs that are due. They go on in the background, until done or told to `stop`.
+    pub async fn step(&mut self, stop: &CancellationToken) -> Result<Activity> {
+        for job in self.queue.due().await? {
+            let validation = self.validation.clone();
+            self.queue.start(job, stop, |run| async move {
+                while run.needs_another(validation.attempt(&run)).await {}
+            });
+        }
+        Ok(self.queue.activity())
     }
 }
 
-/// Freshly staged pages are full, so an update moves its row and inserts into the random primary
-/// key. Once one stripe of a page has moved out and committed, reading the next prunes the page,
-/// and the other stripes are updated in place.
-///
-/// Pruning waits for every older transaction, so twice the chunks in flight come between two stripes.
-fn striped(spans: &[Span], chunks_in_flight: usize) -> Vec<Slice> {
-    let visits = staggered(spans, STRIPES + 1, (2 * chunks_in_flight / STRIPES).max(1));
-    let slices = visits.map(|(span, stripe)| match stripe {
-        STRIPES => Slice::Tidy(span),
-        _ => Slice::Striped {
-            span,
-            stripe: stripe as i32,
-            stripes: STRIPES as i32,
-        },
-    });
-    slices.collect()
+impl Validation {
+    async fn attempt(&self, run: &JobRun) -> Result<Job> {
+        let job = run.begin().await?;
+        let (job_type, exercise) = run.context(&job).await?;
+        let (metrics, reason_bytes) = (self.metrics.of(job_type.name), self.share.chunk_bytes());
+        let validator = RowChunkValidator::new(run, job_type, &exercise, reason_bytes, metrics)?;
+        let mut pipeline = Pipeline::new(validator, self.share.clone(), self.limits);
+
+        let mut passes = Passes::default();
+        while let Some(remaining) = run.next_pass(&job, &mut passes).await? {
+            let slices = stagger::for_updates(remaining, self.limits.chunks_in_flight);
+            let mut slices = pipeline::slices(slices);
+            // Only what failed is tried again, so an outage causes no scans.
+            while let Err(error) = pipeline.drain(&mut slices, &run.stop).await {
+                run.back_off(error).await?;
+            }
+        }
+        let verdict = Phase::Validation.outcome(passes.found_rejected_rows);
+        run.conclude(verdict, Remark::None).await
+    }
 }

@@ -1,14 +1,12 @@
 //! Reads a chunk of a job's rows.
-//!
-//! `(…) is true` around a condition keeps the planner off any index on it.
 
 use std::collections::HashSet;
 
-use sqlx::Row as _;
 use uuid::Uuid;
 
-use super::heap::{self, Allowance, Filled, Span, Tid};
-use super::{Connection, Query, composed, jobs};
+use super::jobs;
+use crate::db::heap::{self, Allowance, Span, Tid, Usage};
+use crate::db::{Connection, query};
 use crate::domain::{Columns, MAX_ROW_BYTES, Phase, Row, UnreadableRow};
 use crate::error::{Error, Result};
 
@@ -16,17 +14,24 @@ use crate::error::{Error, Result};
 const ROW_OVERHEAD_BYTES: usize = 1024;
 
 /// A row's identity, and a hint at where to find it again.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct RowKey {
     pub id: Uuid,
-    pub(super) tid: Tid,
+    pub tid: Tid,
 }
 
 pub struct JobRow {
     pub key: RowKey,
-    /// Published by the Java service, which deletes only at the end of a job.
-    pub already_published: bool,
+    pub sent_by: Option<Sender>,
     row_data: Result<String, UnreadableRow>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sender {
+    /// The row waits to be applied.
+    Us,
+    /// The Java service deletes only at the end of a job.
+    Java,
 }
 
 impl JobRow {
@@ -35,8 +40,8 @@ impl JobRow {
     }
 }
 
-/// Some of a job's rows. No row is in two slices of one pass.
-#[derive(Debug)]
+/// Some of a job's rows.
+#[derive(Debug, PartialEq)]
 pub enum Slice {
     /// The rows in a span whose line number leaves remainder `stripe` when divided by `stripes`.
     Striped {
@@ -44,7 +49,9 @@ pub enum Slice {
         stripe: i32,
         stripes: i32,
     },
-    Listed(Vec<Uuid>),
+    /// Rows by position. Those that have moved are left for a slice by ID.
+    Placed(Vec<RowKey>),
+    Named(Vec<Uuid>),
     /// No rows, but a look at a span that was written a moment ago. That has the server prune its
     /// pages while they are still in its cache and dirty. Left to the last scan of the job, pruning
     /// would write the whole table out once more.
@@ -61,30 +68,73 @@ impl Slice {
     }
 
     /// Shrinks the slice to what was read, and returns the rest of it.
-    pub fn split(&mut self, read: &[JobRow], filled: &Filled) -> Vec<Self> {
+    pub fn split(&mut self, read: &[JobRow], usage: &Usage) -> Vec<Self> {
         match self {
             Self::Striped {
                 span,
                 stripe,
                 stripes,
-            } => filled
-                .split(span)
-                .into_iter()
-                .map(|span| Self::Striped {
+            } => {
+                let striped = |span| Self::Striped {
                     span,
                     stripe: *stripe,
                     stripes: *stripes,
-                })
-                .collect(),
-            Self::Listed(ids) if filled.cut_short && read.len() < ids.len() => {
-                let read: HashSet<Uuid> = read.iter().map(|row| row.key.id).collect();
-                vec![Self::Listed(
-                    ids.extract_if(.., |id| !read.contains(id)).collect(),
-                )]
+                };
+                usage.split(span).into_iter().map(striped).collect()
             }
-            Self::Listed(_) | Self::Tidy(_) => Vec::new(),
+            Self::Placed(keys) if read.len() < keys.len() => {
+                let found = ids_of(read);
+                let rest = keys.extract_if(.., |key| !found.contains(&key.id));
+                vec![match usage.cut_short {
+                    true => Self::Placed(rest.collect()),
+                    false => Self::Named(rest.map(|key| key.id).collect()),
+                }]
+            }
+            Self::Named(ids) if usage.cut_short && read.len() < ids.len() => {
+                let found = ids_of(read);
+                let rest = ids.extract_if(.., |id| !found.contains(id));
+                vec![Self::Named(rest.collect())]
+            }
+            _ => Vec::new(),
         }
     }
+
+    /// The rows that a slice by ID, once split, names and the table no longer has.
+    pub fn missing(&self, read: &[JobRow]) -> Vec<Uuid> {
+        match self {
+            Self::Named(ids) if read.len() < ids.len() => {
+                let found = ids_of(read);
+                Vec::from_iter(ids.iter().copied().filter(|id| !found.contains(id)))
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+fn ids_of(rows: &[JobRow]) -> HashSet<Uuid> {
+    rows.iter().map(|row| row.key.id).collect()
+}
+
+/// How a statement finds the rows whose positions are `$2` and whose IDs are `$3`. Position is
+/// twice as fast, and misses a row that a rewrite of the table has moved.
+#[derive(Clone, Copy)]
+pub(super) enum Lookup {
+    Position,
+    PrimaryKey,
+}
+
+impl Lookup {
+    pub(super) fn condition(self) -> &'static str {
+        match self {
+            // The subquery and `coalesce` keep the planner from weighing each element of the lists.
+            Self::Position => "ctid = any((select $2)::tid[]) and coalesce(id = any($3), false)",
+            Self::PrimaryKey => "id = any($3)",
+        }
+    }
+}
+
+pub(super) fn unzip(keys: impl IntoIterator<Item = RowKey>) -> (Vec<Tid>, Vec<Uuid>) {
+    keys.into_iter().map(|key| (key.tid, key.id)).unzip()
 }
 
 /// The condition on a row that still has this phase ahead of it.
@@ -102,77 +152,69 @@ pub async fn read(
     phase: Phase,
     slice: &Slice,
     allowance: Allowance,
-) -> Result<(Vec<JobRow>, Filled)> {
-    let query = match slice {
+) -> Result<(Vec<JobRow>, Usage)> {
+    // The server keeps back JSON that could not fit, and tells us only its size.
+    let (awaits, wanted, rows) = (awaits(phase), jobs::wanted(phase), allowance.rows);
+    let fits = allowance.bytes.min(MAX_ROW_BYTES);
+    let select = |in_slice: &str| {
+        query(format!(
+            "select ctid, id, is_ours,
+                 case when octet_length(json) > {fits} then octet_length(json) end,
+                 case when octet_length(json) <= {fits} then json end
+             from (select ctid, id, coalesce(row_data::text, '') as json,
+                       case when job_row_status = 'PROCESSED'
+                            then coalesce(validation_error_descriptions <> '', false) end as is_ours
+                   from job_row
+                   where {in_slice} and (job_id = $1 and {awaits}) is true and {wanted}
+                   limit {rows}) chunk"
+        ))
+        .bind(job)
+    };
+    let select = match slice {
         Slice::Striped {
             span,
             stripe,
             stripes,
-        } => {
-            let (within, among) = (
-                "ctid >= $4 and ctid < $5",
-                "abs(original_row_line_number % $6) = $7",
-            );
-            select(job, phase, allowance, within, among)
-                .bind(span.start)
-                .bind(span.end)
-                .bind(stripes)
-                .bind(stripe)
+        } => select("ctid >= $2 and ctid < $3 and abs(original_row_line_number % $4) = $5")
+            .bind(span.start)
+            .bind(span.end)
+            .bind(*stripes)
+            .bind(*stripe),
+        Slice::Placed(keys) => {
+            let (tids, ids) = unzip(keys.iter().copied());
+            select(Lookup::Position.condition()).bind(tids).bind(ids)
         }
-        Slice::Listed(ids) => select(job, phase, allowance, "id = any($4)", "true").bind(ids),
+        Slice::Named(ids) => select("id = any($2)").bind(ids.as_slice()),
         Slice::Tidy(span) => {
-            return heap::prune(db, "job_row", span)
-                .await
-                .map(|()| Default::default());
+            heap::prune(db, "job_row", span).await?;
+            return Ok(Default::default());
         }
     };
 
     let mut rows = Vec::new();
-    let filled = heap::fill(db, query, allowance, |row, room| {
-        let json: Option<&str> = row.try_get_unchecked(4)?;
-        let size = json.map_or_else(
-            || row.try_get_unchecked(3).map(|size: i32| size as usize),
-            |json| Ok(json.len()),
-        )?;
+    let usage = heap::fill(db, select, allowance, |row, room| {
+        let json: Option<&str> = row.try_get(4)?;
+        let size = match json {
+            Some(json) => json.len(),
+            None => row.try_get::<_, i32>(3)? as usize,
+        };
         let bytes = ROW_OVERHEAD_BYTES + if size > MAX_ROW_BYTES { 0 } else { size };
         if bytes <= room {
+            let is_ours: Option<bool> = row.try_get(2)?;
             rows.push(JobRow {
                 key: RowKey {
-                    tid: row.try_get_unchecked(0)?,
-                    id: row.try_get_unchecked(1)?,
+                    tid: row.try_get(0)?,
+                    id: row.try_get(1)?,
                 },
-                already_published: row.try_get_unchecked::<Option<bool>, _>(2)?.is_some(),
+                sent_by: is_ours.map(|ours| if ours { Sender::Us } else { Sender::Java }),
                 row_data: json.map(String::from).ok_or(UnreadableRow::TooLarge),
             });
         }
         Ok(bytes)
     })
     .await?;
-    if rows.is_empty() && !filled.cut_short && !jobs::is_wanted(db, job, phase).await? {
+    if rows.is_empty() && !usage.cut_short && !jobs::is_wanted(db, job, phase).await? {
         return Err(Error::Withdrawn);
     }
-    Ok((rows, filled))
-}
-
-/// `within` says where to look, and `among` which of the rows there to take. The server keeps back
-/// JSON that could not fit, and tells us only its size. What is usually null costs nothing to send.
-fn select<'a>(
-    job: Uuid,
-    phase: Phase,
-    allowance: Allowance,
-    within: &str,
-    among: &str,
-) -> Query<'a> {
-    let (awaits, wanted) = (awaits(phase), jobs::wanted(phase));
-    composed(format!(
-        "select ctid, id, nullif(published, false), case when octet_length(json) > $3 then octet_length(json) end,
-             case when octet_length(json) <= $3 then json end
-         from (select ctid, id, job_row_status = 'PROCESSED' as published, coalesce(row_data::text, '') as json
-               from job_row
-               where {within} and ({among} and job_id = $1 and {awaits}) is true and {wanted}
-               limit $2) chunk"
-    ))
-    .bind(job)
-    .bind(allowance.rows as i64)
-    .bind(allowance.bytes.min(MAX_ROW_BYTES) as i32)
+    Ok((rows, usage))
 }

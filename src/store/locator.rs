@@ -7,9 +7,9 @@ use std::sync::Mutex;
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
-use super::heap::{self, Span, Tid};
 use super::job_rows::awaits;
-use super::{Connection, Pool, composed};
+use crate::db::heap::{self, Span, Tid};
+use crate::db::{Connection, Pool, query};
 use crate::domain::Phase;
 use crate::error::Result;
 
@@ -19,6 +19,17 @@ pub struct Remaining {
     pub rows: u64,
     /// Looked for in validation only.
     pub has_rejected_rows: bool,
+}
+
+impl Remaining {
+    /// About so many rows, anywhere in a table of so many blocks.
+    pub fn anywhere(rows: u64, blocks: u32) -> Self {
+        Self {
+            spans: heap::spans(blocks),
+            rows,
+            has_rejected_rows: false,
+        }
+    }
 }
 
 pub struct Locator {
@@ -100,10 +111,10 @@ async fn scan(db: &mut Connection, requests: &[Request]) -> Result<Vec<Group>> {
             or job_id = any($2) and {sendable}
          group by 1, 2, 3, case when job_row_status <> 'VALIDATED_ERROR' then {span} end"
     );
-    db.plan_for_scans().await?;
+    db.plan_for_scans("job_row", 1).await?;
     let mut groups: Vec<Group> = db
-        .typed(
-            composed(sql)
+        .all(
+            query(sql)
                 .bind(jobs_in(Phase::Validation))
                 .bind(jobs_in(Phase::Publishing)),
         )

@@ -1,31 +1,20 @@
-//! All SQL.
+//! Our queries.
+//!
+//! `(…) is true` around a condition keeps the planner off any index on it.
 
+pub mod case_processor;
 pub mod cases;
-mod connection;
-pub mod heap;
+pub mod households;
 pub mod job_rows;
 pub mod jobs;
 pub mod leader;
 pub mod leftovers;
 pub mod locator;
+pub mod migrations;
+pub mod notices;
 pub mod repeats;
 pub mod schema;
-pub mod snapshot;
+pub mod sent_rows;
 pub mod staging;
 pub mod surveys;
 pub mod verdicts;
-
-pub use connection::{Connection, Connector, Pool};
-
-use sqlx::postgres::{PgArguments, Postgres};
-
-type Query<'q> = sqlx::query::Query<'q, Postgres, PgArguments>;
-
-/// SQL put together from this program's own fragments and [`identifier`]s. Values are always bound.
-fn composed<'q>(sql: String) -> Query<'q> {
-    sqlx::query(sqlx::AssertSqlSafe(sql))
-}
-
-fn identifier(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}

@@ -1,13 +1,9 @@
-//! Creates the tables for standalone use, and checks the ones that we are given.
+//! Checks the database that we are given.
 
-use sqlx::SqlSafeStr;
-use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use super::leader::READ_ONLY;
+use crate::db::{Connection, identifier, query};
+use crate::error::Result;
 
-use super::{Connection, composed, identifier};
-use crate::error::{Error, Result};
-
-const MIGRATIONS: &[(&str, &str)] = &[("tables", include_str!("../../migrations/0001_tables.sql"))];
-const LEDGER: &str = "job_processor_migrations";
 const OLDEST_SERVER: i32 = 14;
 
 /// Each table, the columns that the daemon uses, and the rights that it needs.
@@ -17,7 +13,11 @@ const NEEDS: [(&str, &str, &str); 5] = [
         "id name sample_validation_rules sample_with_header_row sample_separator",
         "select",
     ),
-    ("collection_exercise", "id survey_id name", "select"),
+    (
+        "collection_exercise",
+        "id survey_id name reference start_date end_date",
+        "select",
+    ),
     ("cases", "id collection_exercise_id", "select"),
     (
         "job",
@@ -38,69 +38,132 @@ const NEEDS: [(&str, &str, &str); 5] = [
 pub struct Fault {
     pub problem: String,
     pub remedy: String,
-    /// A right can be granted while the daemon waits; a wrong database or schema cannot.
-    pub is_permission: bool,
+    pub kind: FaultKind,
+}
+
+/// Only a wrong database or schema is fatal. The others hold up just the work that meets them.
+#[derive(Debug)]
+pub enum FaultKind {
+    Fatal,
+    MissingRight,
+    Other,
+}
+
+impl Fault {
+    fn new(problem: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self {
+            problem: problem.into(),
+            remedy: remedy.into(),
+            kind: FaultKind::Other,
+        }
+    }
+
+    fn fatal(problem: String, remedy: impl Into<String>) -> Self {
+        Self {
+            kind: FaultKind::Fatal,
+            ..Self::new(problem, remedy)
+        }
+    }
+
+    fn denied(user: &str, right: &str, object: &str) -> Self {
+        Self {
+            problem: format!("{user} lacks {right} on {object}"),
+            remedy: format!("grant {right} on {object} to {};", identifier(user)),
+            kind: FaultKind::MissingRight,
+        }
+    }
 }
 
 pub async fn faults(db: &mut Connection, schema: &str) -> Result<Vec<Fault>> {
-    let unfit = |problem: String, remedy: &str| Fault {
-        problem,
-        remedy: remedy.into(),
-        is_permission: false,
-    };
     let sql = "select current_setting('server_version_num')::int / 10000, current_user::text,
-                   (select has_schema_privilege(oid, 'usage') from pg_namespace where nspname = $1)";
-    let (version, user, usable): (i32, String, Option<bool>) =
-        db.one(sqlx::query(sql).bind(schema)).await?;
-    let denied = |right: &str, object: String| Fault {
-        problem: format!("{user} lacks {right} on {object}"),
-        remedy: format!("grant {right} on {object} to {};", identifier(&user)),
-        is_permission: true,
-    };
+                   (select has_schema_privilege(oid, 'usage') from pg_namespace where nspname = $1),
+                   current_setting('transaction_read_only')::bool, current_setting('server_encoding')";
+    let (version, user, is_usable, is_read_only, encoding): (
+        i32,
+        String,
+        Option<bool>,
+        bool,
+        String,
+    ) = db.one(query(sql).bind(schema)).await?;
 
     let mut faults = Vec::from_iter(version_fault(version));
-    if usable == Some(false) {
-        faults.push(denied("usage", format!("schema {}", identifier(schema))));
+    if is_read_only {
+        faults.push(Fault::new(READ_ONLY, "point database.url at the primary"));
     }
-    for (table, columns, rights) in NEEDS {
-        let sql = "select array(select attname::text from pg_attribute where attrelid = c.oid),
-                       array(select r from unnest($3::text[]) r where not has_table_privilege(c.oid, r))
-                   from pg_class c join pg_namespace n on n.oid = relnamespace
-                   where nspname = $1 and relname = $2 and relkind = 'r'";
-        let query = sqlx::query(sql)
-            .bind(schema)
-            .bind(table)
-            .bind(rights.split(' ').collect::<Vec<_>>());
-        let Some((present, lacking)) = db.typed::<(Vec<String>, Vec<String>)>(query).await?.pop()
-        else {
-            let remedy = "check database.url and database.schema; for standalone use, run `job-processor migrate`";
-            faults.push(unfit(format!("there is no table {schema}.{table}"), remedy));
-            continue;
-        };
-        for column in columns
-            .split(' ')
-            .filter(|column| !present.iter().any(|name| name == column))
-        {
-            let remedy = "bring the schema up to date with the Support Tool's";
-            faults.push(unfit(
-                format!("{schema}.{table} has no column {column}"),
-                remedy,
-            ));
-        }
-        faults.extend(
-            lacking
-                .iter()
-                .map(|right| denied(right, format!("{}.{table}", identifier(schema)))),
-        );
+    if encoding != "UTF8" {
+        faults.push(Fault::new(
+            format!("the database's encoding is {encoding}, so it cannot hold all text faithfully"),
+            "use a database that was created with encoding 'UTF8'",
+        ));
+    }
+    if is_usable == Some(false) {
+        let object = format!("schema {}", identifier(schema));
+        faults.push(Fault::denied(&user, "usage", &object));
+    }
+    for needs in NEEDS {
+        faults.extend(table_faults(db, schema, &user, needs).await?);
+    }
+    Ok(faults)
+}
+
+async fn table_faults(
+    db: &mut Connection,
+    schema: &str,
+    user: &str,
+    (table, columns, rights): (&str, &str, &str),
+) -> Result<Vec<Fault>> {
+    let sql = "select array(select unnest(string_to_array($3, ' '))
+                            except select attname::text from pg_attribute where attrelid = c.oid order by 1),
+                   array(select r from unnest(string_to_array($4, ' ')) r where not has_table_privilege(c.oid, r)),
+                   relkind = 'p' or exists (select from pg_inherits where inhparent = c.oid),
+                   row_security_active(c.oid)
+               from pg_class c join pg_namespace n on n.oid = relnamespace
+               where nspname = $1 and relname = $2 and relkind in ('r', 'p')";
+    let select = query(sql).bind(schema).bind(table).bind(columns);
+    let found: Option<(Vec<String>, Vec<String>, bool, bool)> =
+        db.optional(select.bind(rights)).await?;
+    let Some((missing, lacking, is_partitioned, hides_rows)) = found else {
+        return Ok(vec![Fault::fatal(
+            format!("there is no table {schema}.{table}"),
+            "check database.url and database.schema; for standalone use, run `job-processor migrate`",
+        )]);
+    };
+
+    let object = format!("{}.{table}", identifier(schema));
+    let no_column = |column| {
+        Fault::fatal(
+            format!("{schema}.{table} has no column {column}"),
+            "bring the schema up to date with the Support Tool's",
+        )
+    };
+    let mut faults = Vec::from_iter(missing.iter().map(no_column));
+    faults.extend((lacking.iter()).map(|right| Fault::denied(user, right, &object)));
+    if is_partitioned && table == "job_row" {
+        faults.push(Fault::fatal(
+            format!(
+                "{schema}.job_row is partitioned, and rows are read by their place in one table"
+            ),
+            "make it a plain table",
+        ));
+    }
+    if hides_rows {
+        faults.push(Fault::new(
+            format!("row-level security on {schema}.{table} could hide rows from {user}"),
+            format!(
+                "alter role {} bypassrls; or alter table {object} disable row level security;",
+                identifier(user)
+            ),
+        ));
     }
     Ok(faults)
 }
 
 fn version_fault(major: i32) -> Option<Fault> {
-    (major < OLDEST_SERVER).then(|| Fault {
-        problem: format!("the server is PostgreSQL {major}"),
-        remedy: format!("upgrade it to {OLDEST_SERVER} or later"),
-        is_permission: false,
+    (major < OLDEST_SERVER).then(|| {
+        Fault::fatal(
+            format!("the server is PostgreSQL {major}"),
+            format!("upgrade it to {OLDEST_SERVER} or later"),
+        )
     })
 }
 
@@ -109,52 +172,9 @@ pub async fn index_advice(db: &mut Connection, schema: &str) -> Result<Option<St
     let sql = "select exists (
                    select from pg_index join pg_attribute on attrelid = indrelid and attnum = indkey[0]
                    where indrelid = to_regclass('job_row') and attname = 'job_id' and indisvalid)";
-    let (indexed,): (bool,) = db.one(sqlx::query(sql)).await?;
-    Ok((!indexed).then(|| {
-        format!(
-            "create index concurrently on {}.job_row (job_id);",
-            identifier(schema)
-        )
-    }))
-}
-
-/// Brings our own tables up to date, and refuses anyone else's.
-pub async fn migrate(db: &mut Connection, schema: &str) -> Result<()> {
-    let sql = "select array(select relname::text from pg_class join pg_namespace n on n.oid = relnamespace
-                            where nspname = $1 and relkind in ('r', 'p', 'v') order by 1),
-                   exists (select from pg_namespace where nspname = $1)";
-    let (tables, schema_exists): (Vec<String>, bool) =
-        db.one(sqlx::query(sql).bind(schema)).await?;
-    if !tables.is_empty() && !tables.iter().any(|table| table == LEDGER) {
-        let tables = tables.join(", ");
-        let refusal = format!(
-            "schema {schema} has tables that someone else made ({tables}); nothing was changed"
-        );
-        return Err(Error::Database(refusal));
-    }
-    if !schema_exists {
-        db.execute(composed(format!("create schema {}", identifier(schema))))
-            .await?;
-    }
-
-    let migrations = MIGRATIONS.iter().zip(1..).map(|(&(name, sql), version)| {
-        Migration::new(
-            version,
-            name.into(),
-            MigrationType::Simple,
-            sql.into_sql_str(),
-            false,
-        )
-    });
-    let mut migrator = Migrator::with_migrations(migrations.collect());
-    migrator.dangerous_set_table_name(LEDGER);
-    migrator
-        .run_direct(None, db.raw(), false)
-        .await
-        .map_err(|error| match error {
-            MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => error.into(),
-            other => Error::Database(other.to_string()),
-        })
+    let (is_indexed,): (bool,) = db.one(query(sql)).await?;
+    let schema = identifier(schema);
+    Ok((!is_indexed).then(|| format!("create index concurrently on {schema}.job_row (job_id);")))
 }
 
 #[cfg(test)]

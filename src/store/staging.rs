@@ -1,18 +1,19 @@
-//! Stages a job and its rows in one transaction, by binary `COPY`.
+//! Writes a new job and its rows, each row once and with its verdict, by binary `COPY`.
 
-use futures_util::{Stream, TryStreamExt};
+use bytes::Bytes;
 use uuid::Uuid;
 
-use super::Connection;
-use crate::domain::{Columns, ObjectKeys, write_json};
+use crate::db::{Connection, query};
+use crate::domain::{Columns, JobStatus, ObjectKeys, write_json};
 use crate::error::{Error, Result};
 
-const COPY: &str =
-    "copy job_row (id, job_id, job_row_status, original_row_line_number, original_row_data, row_data)
+const COPY: &str = "copy job_row (id, job_id, job_row_status, original_row_line_number,
+                        original_row_data, row_data, validation_error_descriptions)
                     from stdin (format binary)";
 const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const COPY_TRAILER: &[u8] = b"\xff\xff";
-const COPY_FIELDS: u16 = 6;
+const COPY_FIELDS: u16 = 7;
+const NULL: i32 = -1;
 const JSONB_VERSION: u8 = 1;
 
 pub struct NewJob<'a> {
@@ -23,14 +24,24 @@ pub struct NewJob<'a> {
     pub user: &'a str,
 }
 
-/// What two jobs share if one repeats the other.
-pub struct Fingerprint<'a> {
-    pub exercise: Uuid,
-    pub job_type: &'a str,
+/// What a job is, once all its rows are in.
+pub struct Staged {
+    pub status: JobStatus,
     pub file_id: Uuid,
+    pub rows: u64,
+    pub rejected: u64,
+    /// The Support Tool's Process button counts on `file_row_count` following the survey, not the file.
+    pub survey_has_header: bool,
 }
 
-/// Writes rows as the tuples that [`begin`] takes.
+pub enum Verdict {
+    /// Left to the daemon.
+    Pending,
+    Valid,
+    Rejected(String),
+}
+
+/// Writes rows as the tuples that [`copy`] takes.
 pub struct RowEncoder {
     job: Uuid,
     keys: ObjectKeys,
@@ -48,14 +59,20 @@ impl RowEncoder {
         &self,
         number: u64,
         cells: impl Iterator<Item = &'a str> + Clone,
+        verdict: &Verdict,
         out: &mut Vec<u8>,
     ) {
         let id = uuid::Builder::from_random_bytes(rand::random()).into_uuid();
+        let status = match verdict {
+            Verdict::Pending => "STAGED",
+            Verdict::Valid => "VALIDATED_OK",
+            Verdict::Rejected(_) => "VALIDATED_ERROR",
+        };
         out.extend(COPY_FIELDS.to_be_bytes());
         for value in [
             id.as_bytes().as_slice(),
             self.job.as_bytes(),
-            b"STAGED",
+            status.as_bytes(),
             &(number as u32).to_be_bytes(),
         ] {
             field(out, |out| out.extend_from_slice(value));
@@ -70,6 +87,12 @@ impl RowEncoder {
             out.push(JSONB_VERSION);
             self.keys.write(out, cells, write_json);
         });
+        match verdict {
+            Verdict::Rejected(reasons) => {
+                field(out, |out| out.extend_from_slice(reasons.as_bytes()))
+            }
+            _ => out.extend(NULL.to_be_bytes()),
+        }
     }
 }
 
@@ -82,78 +105,57 @@ fn field(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
     out[start - 4..start].copy_from_slice(&length.to_be_bytes());
 }
 
-/// Opens the transaction, and puts the job and its rows in it.
-pub async fn begin<E: From<Error>>(
+/// Makes this session the only one that loads jobs of the type into the exercise, until it ends.
+pub async fn take_turn(
     db: &mut Connection,
     job: &NewJob<'_>,
-    mut tuples: impl Stream<Item = Result<Vec<u8>, E>> + Unpin,
-) -> Result<(), E> {
-    db.without_deadlines().await?;
-    // Or the foreign key's check would be planned afresh for each row.
-    db.set(&[("plan_cache_mode", "auto")]).await?;
-    db.execute(sqlx::query("begin")).await?;
+    on_wait: impl FnOnce(),
+) -> Result<()> {
+    let name = format!("job-processor load {} {}", job.exercise, job.job_type);
+    let sql = "select pg_try_advisory_lock(hashtextextended($1, 0))";
+    if db.one::<(bool,)>(query(sql).bind(&*name)).await? == (true,) {
+        return Ok(());
+    }
+    on_wait();
+    let sql = "select pg_advisory_lock(hashtextextended($1, 0))";
+    db.execute(query(sql).bind(name)).await
+}
+
+/// No neighbour takes up a job in this status whose file it cannot see.
+pub async fn create(db: &mut Connection, job: &NewJob<'_>) -> Result<()> {
     let sql = "insert into job (id, collection_exercise_id, job_type, file_name, created_by, job_status, file_id,
                    file_row_count, staging_row_number, validating_row_number, processing_row_number, error_row_count,
                    created_at)
                values ($1, $2, $3, $4, $5, 'STAGING_IN_PROGRESS', $1, 0, 0, 0, 0, 0, now())";
+    let insert = query(sql).bind(job.id).bind(job.exercise);
     db.execute(
-        sqlx::query(sql)
-            .bind(job.id)
-            .bind(job.exercise)
+        insert
             .bind(job.job_type)
-            .bind(&job.file_name)
+            .bind(&*job.file_name)
             .bind(job.user),
     )
-    .await?;
-
-    let mut copy = db.raw().copy_in_raw(COPY).await.map_err(Error::from)?;
-    copy.send(COPY_HEADER).await.map_err(Error::from)?;
-    while let Some(tuples) = tuples.try_next().await? {
-        copy.send(tuples).await.map_err(Error::from)?;
-    }
-    copy.send(COPY_TRAILER).await.map_err(Error::from)?;
-    copy.finish().await.map_err(Error::from)?;
-    Ok(())
+    .await
 }
 
-/// The jobs that have the same content, and have published some of it or still may. Inside a
-/// transaction the answer holds until the commit, as a rival load of that content waits here.
-pub async fn twins(db: &mut Connection, content: &Fingerprint<'_>) -> Result<Vec<(Uuid, String)>> {
-    let Fingerprint {
-        exercise,
-        job_type,
-        file_id,
-    } = *content;
-    db.execute(
-        sqlx::query("select pg_advisory_xact_lock(hashtextextended($1::text, 0))").bind(file_id),
-    )
-    .await?;
-    let sql = "select id, job_status from job
-               where file_id = $1 and collection_exercise_id = $2 and job_type = $3
-                   and (processing_row_number > 0
-                        or cancelled_at is null and job_status not in ('CANCELLED', 'VALIDATED_TOTAL_FAILURE'))";
-    db.typed(sqlx::query(sql).bind(file_id).bind(exercise).bind(job_type))
-        .await
+pub async fn copy(db: &mut Connection, tuples: Vec<Bytes>) -> Result<()> {
+    let data = [COPY_HEADER.into()].into_iter().chain(tuples);
+    db.copy(COPY, data.chain([COPY_TRAILER.into()])).await
 }
 
-/// The Support Tool's Process button counts on `file_row_count` following the survey, not the file.
-pub async fn commit(
-    db: &mut Connection,
-    job: Uuid,
-    file_id: Uuid,
-    rows: u64,
-    survey_has_header: bool,
-) -> Result<()> {
-    let sql = "update job set job_status = 'VALIDATION_IN_PROGRESS', file_id = $2, staging_row_number = $3,
-                   file_row_count = $3 + $4::int, last_updated_at = clock_timestamp()
-               where id = $1";
-    db.execute(
-        sqlx::query(sql)
-            .bind(job)
-            .bind(file_id)
-            .bind(rows as i64)
-            .bind(survey_has_header),
-    )
-    .await?;
-    db.execute(sqlx::query("commit")).await
+/// Hands the job over.
+pub async fn finish(db: &mut Connection, job: Uuid, staged: &Staged) -> Result<()> {
+    let sql = "update job set job_status = $2, file_id = $3, staging_row_number = $4,
+                   file_row_count = $4 + $6::int, error_row_count = $5,
+                   validating_row_number = case when $2 = 'VALIDATION_IN_PROGRESS' then 0 else $4 end,
+                   last_updated_at = clock_timestamp()
+               where id = $1 and job_status = 'STAGING_IN_PROGRESS'
+               returning true";
+    let update = (query(sql).bind(job).bind(staged.status.to_string()))
+        .bind(staged.file_id)
+        .bind(staged.rows as i64)
+        .bind(staged.rejected as i64)
+        .bind(staged.survey_has_header);
+    let cancelled = || Error::Database("the job was cancelled while it was being loaded".into());
+    let finished: Option<(bool,)> = db.optional(update).await?;
+    finished.map(drop).ok_or_else(cancelled)
 }

@@ -1,79 +1,76 @@
 //! Surveys and their collection exercises.
 
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
+use tokio_postgres::types::Json;
 use uuid::Uuid;
 
-use super::Connection;
+use crate::db::{Connection, query};
 use crate::error::Result;
 use crate::validation::SurveyRules;
 
-#[derive(Debug)]
+const SURVEY: &str = "jsonb_build_object('id', s.id, 'name', s.name, 'rules', sample_validation_rules::text,
+    'has_header_row', sample_with_header_row, 'separator', coalesce(nullif(concat(sample_separator), ''), ','))";
+
+#[derive(Debug, Deserialize)]
 pub struct CollectionExercise {
+    pub id: Uuid,
     pub name: String,
+    pub reference: String,
+    /// `None` for a date that the calendar does not have, such as `infinity`.
+    #[serde(deserialize_with = "date")]
+    pub starts: Option<DateTime<Utc>>,
+    #[serde(deserialize_with = "date")]
+    pub ends: Option<DateTime<Utc>>,
     pub survey: Survey,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Deserialize)]
 pub struct Survey {
     pub id: Uuid,
     pub name: String,
+    #[serde(deserialize_with = "rules")]
     pub rules: SurveyRules,
     pub has_header_row: bool,
     pub separator: char,
 }
 
 pub async fn exercise(db: &mut Connection, id: Uuid) -> Result<Option<CollectionExercise>> {
-    let sql = "select name, survey_id from collection_exercise where id = $1";
-    let Some((name, survey)) = db
-        .typed::<(String, Uuid)>(sqlx::query(sql).bind(id))
-        .await?
-        .pop()
-    else {
-        return Ok(None);
-    };
-    Ok(select(db, Some(survey))
-        .await?
-        .pop()
-        .map(|survey| CollectionExercise { name, survey }))
+    Ok(select_exercises(db, Some(id)).await?.pop())
+}
+
+/// The latest to start come first.
+pub async fn exercises(db: &mut Connection) -> Result<Vec<CollectionExercise>> {
+    select_exercises(db, None).await
+}
+
+async fn select_exercises(
+    db: &mut Connection,
+    only: Option<Uuid>,
+) -> Result<Vec<CollectionExercise>> {
+    let sql = format!(
+        "select jsonb_build_object('id', e.id, 'name', e.name, 'reference', reference,
+             'starts', start_date, 'ends', end_date, 'survey', {SURVEY})
+         from collection_exercise e join survey s on s.id = survey_id
+         where $1 is null or e.id = $1 order by start_date desc, e.id"
+    );
+    let found: Vec<(Json<_>,)> = db.all(query(sql).bind(only)).await?;
+    Ok(found.into_iter().map(|(exercise,)| exercise.0).collect())
 }
 
 pub async fn all(db: &mut Connection) -> Result<Vec<Survey>> {
-    select(db, None).await
+    let sql = format!("select {SURVEY} from survey s order by name, id");
+    let found: Vec<(Json<_>,)> = db.all(query(sql)).await?;
+    Ok(found.into_iter().map(|(survey,)| survey.0).collect())
 }
 
-async fn select(db: &mut Connection, only: Option<Uuid>) -> Result<Vec<Survey>> {
-    let sql =
-        "select id, name, sample_validation_rules::text, sample_with_header_row, sample_separator
-               from survey where $1::uuid is null or id = $1 order by name, id";
-    let rows: Vec<(Uuid, String, String, bool, String)> =
-        db.typed(sqlx::query(sql).bind(only)).await?;
-    let survey = |(id, name, rules, has_header_row, separator): (_, _, String, _, String)| Survey {
-        id,
-        name,
-        // JSON too deep to read is no list of columns, and fails its jobs as such.
-        rules: SurveyRules(serde_json::from_str(&rules).unwrap_or(Value::Null)),
-        has_header_row,
-        separator: separator.chars().next().unwrap_or(','),
-    };
-    Ok(rows.into_iter().map(survey).collect())
+/// JSON too deep to read is no list of columns, and fails its jobs as such.
+fn rules<'de, D: Deserializer<'de>>(text: D) -> Result<SurveyRules, D::Error> {
+    let json = serde_json::from_str(&String::deserialize(text)?);
+    Ok(SurveyRules(json.unwrap_or(Value::Null)))
 }
 
-/// Creates a survey with one collection exercise, as the Support Tool would, and returns the latter.
-pub async fn create_exercise(db: &mut Connection, survey: &Survey, name: &str) -> Result<Uuid> {
-    let sql = "with survey as (
-                   insert into survey (id, name, sample_validation_rules, sample_with_header_row, sample_separator,
-                       sample_definition_url)
-                   values ($1, $2, $3, $4, $5, ''))
-               insert into collection_exercise (id, survey_id, name, reference, start_date, end_date,
-                   collection_instrument_selection_rules)
-               values (gen_random_uuid(), $1, $6, $6, now(), now(), '[]') returning id";
-    let query = sqlx::query(sql)
-        .bind(survey.id)
-        .bind(&survey.name)
-        .bind(&survey.rules.0)
-        .bind(survey.has_header_row);
-    let (exercise,) = db
-        .one(query.bind(survey.separator.to_string()).bind(name))
-        .await?;
-    Ok(exercise)
+fn date<'de, D: Deserializer<'de>>(text: D) -> Result<Option<DateTime<Utc>>, D::Error> {
+    Ok(Option::<String>::deserialize(text)?.and_then(|text| text.parse().ok()))
 }

@@ -1,4 +1,4 @@
-//! Records what became of a chunk.
+//! Records the verdicts on a chunk.
 //!
 //! Rows and counters change in one statement, so in one transaction that no frozen client can hold
 //! open. Each write checks a row's ID and old status, and the counters add what really changed:
@@ -6,53 +6,32 @@
 
 use uuid::Uuid;
 
-use super::job_rows::{RowKey, awaits};
-use super::{Connection, composed, jobs};
+use super::job_rows::{Lookup, RowKey, unzip};
+use super::jobs;
+use crate::db::{Connection, query};
 use crate::domain::Phase;
 use crate::error::Result;
 
 #[derive(Debug, Default)]
 pub struct Verdicts {
-    /// Rows that were found valid, or whose events were acknowledged.
-    pub accepted: Vec<RowKey>,
+    pub valid: Vec<RowKey>,
     pub rejected: Vec<(RowKey, String)>,
 }
 
-/// The rows whose state really changed.
+/// The rows whose status really changed.
 #[derive(Debug, Default, Clone, Copy)]
 pub struct Recorded {
-    pub accepted: u64,
+    pub rows: u64,
     pub rejected: u64,
-    /// Rows deleted that the Java service had published and counted.
-    pub swept: u64,
 }
 
-impl Recorded {
-    pub fn rows(self) -> u64 {
-        self.accepted + self.rejected + self.swept
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Lookup {
-    Position,
-    PrimaryKey,
-}
-
-pub async fn record(
-    db: &mut Connection,
-    job: Uuid,
-    phase: Phase,
-    verdicts: &Verdicts,
-) -> Result<Recorded> {
-    let expected = (verdicts.accepted.len() + verdicts.rejected.len()) as u64;
+pub async fn record(db: &mut Connection, job: Uuid, verdicts: &Verdicts) -> Result<Recorded> {
     let mut total = Recorded::default();
     for lookup in [Lookup::Position, Lookup::PrimaryKey] {
-        if total.rows() < expected {
-            let changed = write(db, job, phase, verdicts, lookup).await?;
-            total.accepted += changed.accepted;
-            total.rejected += changed.rejected;
-            total.swept += changed.swept;
+        if total.rows < (verdicts.valid.len() + verdicts.rejected.len()) as u64 {
+            let (valid, rejected) = write(db, job, verdicts, lookup).await?;
+            total.rows += (valid + rejected) as u64;
+            total.rejected += rejected as u64;
         }
     }
     Ok(total)
@@ -61,84 +40,38 @@ pub async fn record(
 async fn write(
     db: &mut Connection,
     job: Uuid,
-    phase: Phase,
     verdicts: &Verdicts,
     lookup: Lookup,
-) -> Result<Recorded> {
-    // The subquery and `coalesce` keep the planner from weighing each element of the lists.
-    let (is_accepted, is_rejected) = match lookup {
-        Lookup::Position => (
-            "ctid = any((select $2)::tid[]) and coalesce(id = any($3), false)",
-            "r.ctid = v.tid and (r.id = v.id) is true",
-        ),
-        Lookup::PrimaryKey => ("id = any($3)", "r.id = v.id"),
-    };
-    let awaits = format!("({}) is true", awaits(phase));
-    let (guard, accept, counter) = match phase {
-        Phase::Validation => {
-            let guard = format!("{awaits} and {}", jobs::wanted(phase));
-            let accept = format!(
-                "update job_row set job_row_status = 'VALIDATED_OK' where {is_accepted} and {guard}
-                 returning true as counts"
-            );
-            (
-                guard,
-                accept,
-                "validating_row_number = validating_row_number + accepted + rejected",
-            )
-        }
-        // An acknowledged event is a fact, whatever has happened to its job since.
-        Phase::Publishing => {
-            let accept = format!(
-                "delete from job_row where {is_accepted} and {awaits}
-                 returning job_row_status = 'VALIDATED_OK' as counts"
-            );
-            (
-                awaits,
-                accept,
-                "processing_row_number = processing_row_number + accepted",
-            )
-        }
+) -> Result<(i64, i64)> {
+    let (is_valid, wanted) = (lookup.condition(), jobs::wanted(Phase::Validation));
+    let is_rejected = match lookup {
+        Lookup::Position => "r.ctid = v.tid and (r.id = v.id) is true",
+        Lookup::PrimaryKey => "r.id = v.id",
     };
     let sql = format!(
-        "with accepting as ({accept}),
+        "with passing as (
+             update job_row set job_row_status = 'VALIDATED_OK'
+             where {is_valid} and (job_row_status = 'STAGED') is true and {wanted}
+             returning true),
          rejecting as (
-             update job_row r set job_row_status = 'VALIDATED_ERROR', validation_error_descriptions = v.reason
+             update job_row r
+             set job_row_status = 'VALIDATED_ERROR', validation_error_descriptions = v.reason
              from unnest($4, $5, $6) v (tid, id, reason)
-             where {is_rejected} and {guard}
+             where {is_rejected} and (job_row_status = 'STAGED') is true and {wanted}
              returning true),
          changed as materialized (
-             select count(*) filter (where counts) as accepted, count(*) filter (where not counts) as swept,
-                 (select count(*) from rejecting) as rejected
-             from accepting)
-         update job set {counter}, error_row_count = error_row_count + rejected, last_updated_at = clock_timestamp()
+             select (select count(*) from passing) as valid,
+                 (select count(*) from rejecting) as rejected)
+         update job set validating_row_number = validating_row_number + valid + rejected,
+             error_row_count = error_row_count + rejected, last_updated_at = clock_timestamp()
          from changed
-         where id = $1 and accepted + rejected + swept > 0
-         returning accepted, rejected, swept"
+         where id = $1 and valid + rejected > 0
+         returning valid, rejected"
     );
-
-    let (accepted_tids, accepted_ids): (Vec<_>, Vec<_>) = verdicts
-        .accepted
-        .iter()
-        .map(|key| (key.tid, key.id))
-        .unzip();
-    let (tids, ids, reasons): (Vec<_>, Vec<_>, Vec<_>) = verdicts
-        .rejected
-        .iter()
-        .map(|(key, reason)| (key.tid, key.id, reason.as_bytes()))
-        .collect();
-    let query = composed(sql)
-        .bind(job)
-        .bind(accepted_tids)
-        .bind(accepted_ids)
-        .bind(tids)
-        .bind(ids)
-        .bind(reasons);
-    let (accepted, rejected, swept): (i64, i64, i64) =
-        db.typed(query).await?.pop().unwrap_or_default();
-    Ok(Recorded {
-        accepted: accepted as u64,
-        rejected: rejected as u64,
-        swept: swept as u64,
-    })
+    let (valid_tids, valid_ids) = unzip(verdicts.valid.iter().copied());
+    let (tids, ids) = unzip(verdicts.rejected.iter().map(|(key, _)| *key));
+    let reasons = Vec::from_iter(verdicts.rejected.iter().map(|(_, why)| why.as_bytes()));
+    let update = query(sql).bind(job).bind(valid_tids).bind(valid_ids);
+    let changed = db.optional(update.bind(tids).bind(ids).bind(reasons));
+    Ok(changed.await?.unwrap_or_default())
 }

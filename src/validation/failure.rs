@@ -23,6 +23,9 @@ pub struct Failure<'a> {
 }
 
 impl<'a> Failure<'a> {
+    /// The column of a failure that is not about one.
+    pub const WHOLE_ROW: &'static str = "(row)";
+
     pub fn of_cell(
         column: &'a str,
         rule: &'static str,
@@ -48,7 +51,7 @@ impl<'a> Failure<'a> {
 
     /// A failure of the row as a whole.
     pub fn of_row(rule: &'static str, message: String) -> Self {
-        Self::plain("(row)", rule, message)
+        Self::plain(Self::WHOLE_ROW, rule, message)
     }
 }
 
@@ -125,6 +128,14 @@ impl<T: Default> Tally<T> {
                 .iter()
                 .map(move |(&rule, kept)| (column.as_str(), rule, kept))
         })
+    }
+}
+
+impl Tally {
+    pub fn count(&mut self, failures: &[Failure]) {
+        for failure in failures {
+            *self.entry(failure.column, failure.rule) += 1;
+        }
     }
 }
 

@@ -6,6 +6,7 @@ use std::fmt::Display;
 use serde_json::{Map, Value};
 
 use super::Rule;
+use crate::domain::Job;
 
 const PACKAGE: &str = "uk.gov.ons.ssdc.common.validation.";
 
@@ -15,7 +16,12 @@ pub struct UnusableRules(String);
 
 impl UnusableRules {
     /// How the `fatal_error_description` of a job that failed this way starts.
-    pub const PREFIX: &str = "Survey rules unusable: ";
+    const PREFIX: &str = "Survey rules unusable: ";
+
+    pub fn failed(job: &Job) -> bool {
+        let description = job.fatal_error_description.as_deref();
+        description.is_some_and(|cause| cause.starts_with(Self::PREFIX.trim_end()))
+    }
 
     fn in_column(name: &str, cause: impl Display) -> Self {
         Self(format!("column '{name}': {cause}"))

@@ -3,7 +3,9 @@
 //! `CHAOS_FAULTS` and `CHAOS_SEED` make it a soak test. The seed fixes the rows and the faults;
 //! their timing is the machine's.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use rand::prelude::*;
@@ -13,6 +15,7 @@ use uuid::Uuid;
 
 use crate::ordering::updates_by_case;
 use crate::support::broker::Reaction;
+use crate::support::case_processor::CaseProcessor;
 use crate::support::process::Running;
 use crate::support::proxy::Proxy;
 use crate::support::support_tool::summary;
@@ -34,6 +37,11 @@ struct Planned {
 }
 
 struct Chaos {
+    mode: Mode,
+    consumer: Option<CaseProcessor>,
+    /// The cases that all bulk jobs are about.
+    cases: Vec<Uuid>,
+    last_said: HashMap<(Uuid, &'static str), Value>,
     world: World,
     proxy: Proxy,
     random: StdRng,
@@ -41,24 +49,63 @@ struct Chaos {
     jobs: Vec<Planned>,
 }
 
+#[derive(Clone, Copy, PartialEq, Debug)]
+enum Mode {
+    Plain,
+    /// Over TLS, with some jobs large enough for stripes.
+    Large,
+    /// Over TLS, behind a Case Processor that reorders, stops and restarts.
+    Following,
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn no_fault_loses_a_row_or_miscounts_one() {
+    run(Mode::Plain, 45).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nor_does_any_in_a_striped_job_over_tls() {
+    run(Mode::Large, 10).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_fault_leaves_a_case_other_than_its_last_row_said() {
+    run(Mode::Following, 45).await;
+}
+
+/// Inflicts the mode's share of the faults.
+async fn run(mode: Mode, percent: u64) {
     let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let (faults, seed) = (number("CHAOS_FAULTS", 12), number("CHAOS_SEED", 1));
-    println!("{faults} faults, seed {seed}");
+    let (faults, seed) = (
+        (number("CHAOS_FAULTS", 30) * percent).div_ceil(100),
+        number("CHAOS_SEED", 1),
+    );
+    println!("{mode:?}: {faults} faults, seed {seed}");
     let world = World::alone().await;
-    let proxy = Proxy::to(world.port()).await;
     let mut chaos = Chaos {
+        mode,
+        proxy: Proxy::to(world.port()).await,
+        consumer: match mode {
+            Mode::Following => Some(CaseProcessor::start(&world).await),
+            _ => None,
+        },
+        cases: world.tool.cases(world.exercise, 300).await,
         world,
-        proxy,
         random: StdRng::seed_from_u64(seed),
         daemons: Vec::new(),
         jobs: Vec::new(),
+        last_said: HashMap::new(),
     };
     chaos.daemons = vec![chaos.start(), chaos.start()];
 
     for round in 0..faults as usize {
-        chaos.add_job(JOB_TYPES[round % JOB_TYPES.len()]).await;
+        let rows = match (mode, round % 20) {
+            (Mode::Large, 0) => 50_000..55_000,
+            _ => 500..1_500,
+        };
+        chaos
+            .add_job(JOB_TYPES[round % JOB_TYPES.len()], rows)
+            .await;
         chaos.until_progress().await;
         chaos.inflict().await;
     }
@@ -73,37 +120,73 @@ async fn no_fault_loses_a_row_or_miscounts_one() {
     })
     .await;
     chaos.verify().await;
+    if let Some(consumer) = &chaos.consumer {
+        chaos.verify_cases(consumer).await;
+    }
 }
 
 impl Chaos {
     fn start(&self) -> Running {
+        let (sslmode, chunk_rows) = match self.mode {
+            Mode::Plain => ("disable", "20"),
+            Mode::Large => ("require", "200"),
+            Mode::Following => ("require", "50"),
+        };
+        let url = self.world.url(self.proxy.port).replace("disable", sslmode);
         self.world.daemon_with(&[
-            ("SPRING_DATASOURCE_URL", &self.world.url(self.proxy.port)),
+            ("SPRING_DATASOURCE_URL", &url),
             ("QUEUECONFIG_PUBLISHTIMEOUT", "2"),
             ("JOB_PROCESSOR_DATABASE_TIMEOUT_SECONDS", "2"),
             ("JOB_PROCESSOR_ENGINE_LEASE_SECONDS", "2"),
-            ("JOB_PROCESSOR_ENGINE_CHUNK_ROWS", "20"),
+            ("JOB_PROCESSOR_ENGINE_CHUNK_ROWS", chunk_rows),
+            ("JOB_PROCESSOR_CONSUMER_WINDOW", "500"),
         ])
     }
 
-    async fn add_job(&mut self, job_type: &str) {
+    async fn add_job(&mut self, job_type: &str, rows: Range<usize>) {
         let (tool, random) = (&self.world.tool, &mut self.random);
-        let cases = tool.cases(self.world.exercise, 300).await;
-        let valid: Vec<bool> = (0..random.random_range(500..1_500))
+        let valid: Vec<bool> = (0..random.random_range(rows))
             .map(|_| random.random_ratio(9, 10))
             .collect();
         let row = |(line, &valid): (usize, &bool)| {
             let case = if valid {
-                *cases.choose(random).unwrap()
+                *self.cases.choose(random).unwrap()
             } else {
                 Uuid::nil()
             };
+            // Each update's value is higher than any before it.
+            let number = self.jobs.len() * 10_000 + line;
+            let mut say = |field, value: Value| {
+                self.last_said.insert((case, field), value.clone());
+                value
+            };
             match job_type {
                 "SAMPLE" => with(sample_row(line), "town", if valid { "Bala" } else { "" }),
-                "BULK_REFUSAL" => json!({ "caseId": case, "refusalType": "HARD_REFUSAL" }),
-                "BULK_INVALID" => invalidation(case),
-                "BULK_UPDATE_SAMPLE" => update(case, "ref", line),
-                _ => update(case, "phone", "07700900123"),
+                "BULK_REFUSAL" => {
+                    let kind = ["HARD_REFUSAL", "EXTRAORDINARY_REFUSAL"][line % 2];
+                    json!({ "caseId": case, "refusalType": say("refusal", kind.into()) })
+                }
+                "BULK_INVALID" => {
+                    say("invalid", true.into());
+                    invalidation(case)
+                }
+                "BULK_UPDATE_SAMPLE" => with(
+                    update(case, "ref", ""),
+                    "newValue",
+                    say("ref", number.to_string().into()),
+                ),
+                _ => {
+                    let phone = if line % 3 == 0 {
+                        String::new()
+                    } else {
+                        format!("07{number:09}")
+                    };
+                    with(
+                        update(case, "phone", ""),
+                        "newValue",
+                        say("phone", phone.into()),
+                    )
+                }
             }
         };
         let rows: Vec<Value> = valid.iter().enumerate().map(row).collect();
@@ -115,19 +198,23 @@ impl Chaos {
         tool.set(id, "job_status = 'VALIDATION_IN_PROGRESS'").await;
     }
 
+    /// On each type's jobs in the order in which they came.
     async fn press_process(&self) {
-        let validated = "job_status in ('VALIDATED_OK', 'VALIDATED_WITH_ERRORS')";
-        self.world
-            .tool
-            .sql(format!(
-                "update job set job_status = 'PROCESSING_IN_PROGRESS' where {validated}"
-            ))
-            .await;
+        let press = "update job set job_status = 'PROCESSING_IN_PROGRESS'
+                     where job_status in ('VALIDATED_OK', 'VALIDATED_WITH_ERRORS') and not exists (
+                         select from job earlier where job_status = 'VALIDATION_IN_PROGRESS'
+                             and job_type = job.job_type and created_at < job.created_at)";
+        self.world.tool.sql(press).await;
     }
 
     /// Lets a random amount of work happen, so that the next fault strikes in the middle of some.
     async fn until_progress(&mut self) {
-        let amount = self.random.random_range(1..2_500);
+        let most = if self.mode == Mode::Large {
+            15_000
+        } else {
+            2_500
+        };
+        let amount = self.random.random_range(1..most);
         let state = async || {
             let sums = "select sum(validating_row_number + processing_row_number) as done,
                             bool_and(job_status = 'PROCESSED') as idle from job";
@@ -163,7 +250,8 @@ impl Chaos {
             })
             .await
         };
-        match self.random.random_range(0..8) {
+        let kinds = if self.consumer.is_some() { 9 } else { 8 };
+        match self.random.random_range(0..kinds) {
             0 => {
                 self.daemons.remove(leader).kill().await;
                 self.daemons.push(self.start());
@@ -194,6 +282,13 @@ impl Chaos {
                 }
                 until_deposed().await;
                 self.proxy.restore();
+            }
+            8 => {
+                let consumer = self.consumer.as_ref().unwrap();
+                consumer.state().is_alive = false;
+                tokio::time::sleep(Duration::from_millis(self.random.random_range(100..1_000)))
+                    .await;
+                consumer.state().is_alive = true;
             }
             _ => {
                 let bad = [
@@ -261,6 +356,39 @@ impl Chaos {
                 .values()
                 .all(|values| values.is_sorted())
         );
-        println!("{} events for {} valid rows", events.len(), expected.len());
+        println!(
+            "{:?}: {} events for {} valid rows",
+            self.mode,
+            events.len(),
+            expected.len()
+        );
+    }
+
+    async fn verify_cases(&self, consumer: &CaseProcessor) {
+        assert_eq!(consumer.state().collisions, 0);
+        let made = "select coalesce(sum(processing_row_number), 0) as rows from job where job_type = 'SAMPLE'";
+        let made = self.world.tool.select(made).await.remove(0);
+        assert_eq!(
+            made["rows"],
+            self.world.tool.count("cases").await - self.cases.len()
+        );
+
+        let fields = "select id, refusal_received as refusal, invalid, sample -> 'ref' as ref,
+                          sample_sensitive -> 'phone' as phone from cases where created_at is null";
+        for case in self.world.tool.select(fields).await {
+            let id: Uuid = case["id"].as_str().unwrap().parse().unwrap();
+            for field in ["refusal", "invalid", "ref", "phone"] {
+                let untouched = if field == "invalid" {
+                    false.into()
+                } else {
+                    Value::Null
+                };
+                assert_eq!(
+                    case[field],
+                    *self.last_said.get(&(id, field)).unwrap_or(&untouched),
+                    "{field}"
+                );
+            }
+        }
     }
 }

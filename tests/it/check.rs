@@ -46,7 +46,8 @@ async fn failures_are_counted_by_column_and_rule_with_their_first_lines() {
         { "column": "ref", "rule": "Numeric", "count": 1, "first_lines": [10_002] },
         { "column": "town", "rule": "Mandatory", "count": 7, "first_lines": [1400, 2800, 4200, 5600, 7000] },
     ]);
-    let expected = json!({ "rows": 5_001, "valid": 4_993, "rejected": 8, "failures": failures, "case_existence_checked": false });
+    let expected = json!({ "rows": 5_001, "valid": 4_993, "rejected": 8, "failures": failures, "case_existence_checked": false,
+        "already_cases": null, "waiting_in_jobs": null });
     assert_eq!(check(&file, &["--json"]).await.0.exits(1).json(), expected);
     check(&file, &[])
         .await

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use axum::Router;
-use job_processor::demo::PrivatePostgres;
+use job_processor::commands::demo::PrivatePostgres;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::json;
 use tokio::process::Command;
@@ -92,22 +92,22 @@ async fn each_sslmode_checks_what_it_promises() {
         (
             "127.0.0.1",
             format!("sslmode=verify-full&{trusted}&{der}"),
-            Some("not valid for name"),
+            Some("IP address mismatch"),
         ),
         (
             "localhost",
             format!("sslmode=verify-ca&{untrusted}&{der}"),
-            Some("UnknownIssuer"),
+            Some("certificate is not trusted"),
         ),
         (
             "localhost",
             format!("sslmode=verify-full&{untrusted}&{der}"),
-            Some("UnknownIssuer"),
+            Some("certificate is not trusted"),
         ),
         (
             "localhost",
             format!("sslmode=require&{untrusted}&{der}"),
-            Some("UnknownIssuer"),
+            Some("certificate is not trusted"),
         ),
         (
             "localhost",
@@ -117,7 +117,7 @@ async fn each_sslmode_checks_what_it_promises() {
         (
             "localhost",
             "sslmode=require&sslcert=theirs.crt&sslkey=theirs.pk8".into(),
-            Some("UnknownCA"),
+            Some("unknown ca"),
         ),
         (
             "localhost",
@@ -161,7 +161,9 @@ async fn each_sslmode_checks_what_it_promises() {
 
 #[tokio::test]
 async fn only_prefer_falls_back_to_plain_text() {
-    let world = World::new().await;
+    let mut server = PrivatePostgres::create(&[]).unwrap();
+    server.start().unwrap();
+    let world = World::on(Arc::new(Mutex::new(server))).await;
     let list = async |mode| {
         finish(world.command(&["jobs", "list"]).env(
             "SPRING_DATASOURCE_URL",

@@ -45,7 +45,9 @@ async fn it_runs_every_job_type_and_leaves_only_its_events() {
         .await
         .exits(0)
         .says("Row 6 is rejected")
-        .says("500 rows validated, 3 rejected, 497 published");
+        .says("500 rows validated, 3 rejected, 497 published, 497 applied")
+        .says("Cases: 497")
+        .says(", HARD_REFUSAL, invalid");
     assert_eq!(contents(&folder), ["demo-events.jsonl"]);
     let events = fs::read_to_string(folder.path().join("demo-events.jsonl")).unwrap();
     let topics: Vec<_> = events
@@ -103,10 +105,11 @@ async fn it_cleans_up_after_ctrl_c() {
 }
 
 #[tokio::test]
+#[ignore = "needs Google's Pub/Sub emulator"]
 async fn events_can_be_read_back_from_googles_emulator() {
-    let Some(emulator) = Emulator::start().await else {
-        return;
-    };
+    let emulator = Emulator::start()
+        .await
+        .expect("the emulator is not installed");
     let (mut command, folder) = demo(&["--rows", "2500"]);
     finish(command.env("PUBSUB_EMULATOR_HOST", &emulator.host))
         .await

@@ -435,8 +435,9 @@ fn unfinished_uploads(s3: &S3) -> usize {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs MinIO"]
 async fn s3_gets_parts_of_which_a_failed_one_is_retried_and_a_failed_export_aborts_them() {
-    let Some(s3) = S3::start().await else { return };
+    let s3 = S3::start().await;
     let world = World::new().await;
     fill(&world).await;
 
@@ -516,8 +517,9 @@ async fn s3_gets_parts_of_which_a_failed_one_is_retried_and_a_failed_export_abor
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs MinIO"]
 async fn parts_are_of_one_size_and_one_that_times_out_is_sent_again() {
-    let Some(s3) = S3::start().await else { return };
+    let s3 = S3::start().await;
     let world = World::new().await;
     fill(&world).await;
     let (size, sizes) = std::sync::mpsc::channel();
@@ -540,8 +542,9 @@ async fn parts_are_of_one_size_and_one_that_times_out_is_sent_again() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs MinIO"]
 async fn a_stop_during_the_last_part_leaves_no_upload() {
-    let Some(s3) = S3::start().await else { return };
+    let s3 = S3::start().await;
     let world = World::new().await;
     world
         .tool

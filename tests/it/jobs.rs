@@ -82,10 +82,11 @@ async fn process_records_the_user_and_watch_follows_to_the_end() {
         .await
         .exits(2)
         .says("is VALIDATION_IN_PROGRESS");
-    jobs(&world, "cancel", job)
+    let uploading = world.tool.upload(world.exercise, "SAMPLE", &[]).await;
+    jobs(&world, "cancel", uploading)
         .await
         .exits(2)
-        .says("is VALIDATION_IN_PROGRESS");
+        .says("is STAGING_IN_PROGRESS");
     let _daemon = world.daemon();
     assert_eq!(
         jobs(&world, "watch", job).await.exits(0).json()["job_status"],

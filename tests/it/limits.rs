@@ -10,8 +10,10 @@ use crate::support::world::World;
 use crate::support::*;
 
 fn assert_memory_stayed_bounded(daemon: &Running) {
-    let peak = daemon.peak_megabytes();
-    assert!(peak.is_none_or(|megabytes| megabytes < 250), "{peak:?} MB");
+    if cfg!(target_os = "linux") {
+        let peak = daemon.peak_megabytes().expect("the daemon is running");
+        assert!(peak < 250, "{peak} MB");
+    }
 }
 
 #[tokio::test]

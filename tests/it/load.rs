@@ -1,5 +1,6 @@
 //! `load`
 
+use std::ops::RangeInclusive;
 use std::process::Stdio;
 
 use nix::sys::signal::Signal;
@@ -9,12 +10,13 @@ use tokio::process::Command;
 use uuid::Uuid;
 
 use crate::check::HEADER;
-use crate::support::process::{Finished, finish};
+use crate::isolation::holding;
+use crate::support::process::{Finished, Running, finish};
 use crate::support::support_tool::{OPERATOR, summary};
 use crate::support::world::World;
 use crate::support::*;
 
-fn command(world: &World, file: &str, options: &[&str]) -> Command {
+pub fn command(world: &World, file: &str, options: &[&str]) -> Command {
     let mut command = world.command(&[
         "load",
         file,
@@ -36,12 +38,16 @@ pub fn job_id(loaded: &Finished) -> Uuid {
     loaded.stdout.trim().parse().unwrap()
 }
 
-fn file(rows: usize) -> String {
-    HEADER.to_owned() + &String::from_iter((1..=rows).map(|n| format!("{n},Bala,,07700900123\n")))
+pub fn rows(references: RangeInclusive<usize>) -> String {
+    HEADER.to_owned() + &String::from_iter(references.map(|n| format!("{n},Bala,,07700900123\n")))
+}
+
+pub fn file(count: usize) -> String {
+    rows(1..=count)
 }
 
 #[tokio::test]
-async fn a_file_is_staged_as_the_support_tool_would_stage_it() {
+async fn a_file_is_written_as_the_support_tool_and_the_daemon_would_leave_it() {
     let world = World::new().await;
     let loaded = load(
         &world,
@@ -60,7 +66,7 @@ async fn a_file_is_staged_as_the_support_tool_would_stage_it() {
         "staging_row_number",
     ];
     let expected = json!([
-        "VALIDATION_IN_PROGRESS",
+        "VALIDATED_WITH_ERRORS",
         "SAMPLE",
         "in.csv (job-processor load)",
         OPERATOR,
@@ -72,7 +78,7 @@ async fn a_file_is_staged_as_the_support_tool_would_stage_it() {
     let rows = "select original_row_line_number as line, job_row_status as status, row_data,
                     convert_from(original_row_data, 'UTF8') as original from job_row order by 1";
     let cells = json!({ "ref": "1", "town": "Môn", "notes": "a,\"b\"\\\n", "phone": "007" });
-    let first = json!({ "line": 1, "status": "STAGED", "row_data": cells, "original": "1,Môn,a,\"b\"\\\n,007" });
+    let first = json!({ "line": 1, "status": "VALIDATED_ERROR", "row_data": cells, "original": "1,Môn,a,\"b\"\\\n,007" });
     let rows = world.tool.select(rows).await;
     assert_eq!((&rows[0], &rows[1]["line"]), (&first, &json!(2)));
 }
@@ -109,7 +115,7 @@ async fn the_same_rows_are_refused_unless_asked_again_or_their_job_came_to_nothi
         .exits(2)
         .says(&first.to_string())
         .says("--again");
-    load(&world, &file(4), &[]).await.exits(0);
+    load(&world, &rows(4..=5), &[]).await.exits(0);
     for status in ["CANCELLED", "VALIDATED_TOTAL_FAILURE"] {
         world
             .tool
@@ -125,15 +131,11 @@ async fn the_same_rows_are_refused_unless_asked_again_or_their_job_came_to_nothi
 async fn of_two_loads_at_once_one_is_refused() {
     let world = World::new().await;
     world.write("in.csv", file(10));
-    // Holds both back until each has passed its first look for a duplicate.
-    let mut gate = world.tool.0.begin().await.unwrap();
-    sqlx::query("lock table job_row")
-        .execute(&mut *gate)
-        .await
-        .unwrap();
+    // Holds one back at the table, and so the other at its turn.
+    let gate = holding(&world, "lock table job_row").await;
     let open = async {
         let waiting = format!(
-            "pg_stat_activity where usename = '{}' and wait_event = 'relation'",
+            "pg_stat_activity where usename = '{}' and wait_event_type = 'Lock'",
             world.name
         );
         until("both loads", async || world.tool.count(&waiting).await == 2).await;
@@ -167,8 +169,8 @@ async fn a_load_that_fails_or_is_interrupted_leaves_nothing() {
             .unwrap();
         let mut pipe = child.stdin.take().unwrap();
         pipe.write_all(file(40_000).as_bytes()).await.unwrap();
-        let copying =
-            "pg_stat_progress_copy where datname = current_database() and tuples_processed > 0";
+        let copying = "pg_stat_activity where datname = current_database()
+                       and xact_start is not null and query like 'copy%'";
         until("rows to be copied", async || {
             world.tool.count(copying).await > 0
         })
@@ -202,7 +204,7 @@ async fn a_load_that_fails_or_is_interrupted_leaves_nothing() {
 #[tokio::test]
 async fn process_publishes_only_a_clean_file_unless_errors_are_allowed() {
     let world = World::new().await;
-    let (_daemon, flawed) = (world.daemon(), file(2) + "3,,,07700900123\n");
+    let (_daemon, flawed) = (world.daemon(), rows(4..=5) + "6,,,07700900123\n");
     for (content, options, code, expected) in [
         (
             &file(1),
@@ -210,7 +212,12 @@ async fn process_publishes_only_a_clean_file_unless_errors_are_allowed() {
             0,
             summary("VALIDATED_OK", 1, 0, 0),
         ),
-        (&file(2), &["--process"], 0, summary("PROCESSED", 2, 0, 2)),
+        (
+            &rows(2..=3),
+            &["--process"],
+            0,
+            summary("PROCESSED", 2, 0, 2),
+        ),
         (
             &flawed,
             &["--process"],
@@ -235,5 +242,91 @@ async fn process_publishes_only_a_clean_file_unless_errors_are_allowed() {
                 .map(|event| &event["header"]["originatingUser"])
         ),
         [OPERATOR; 4]
+    );
+}
+
+#[tokio::test]
+async fn a_large_load_that_is_killed_is_never_processed_and_the_next_replaces_it() {
+    let world = World::new().await;
+    world.write("in.csv", file(30_000) + "x,Bala,,07700900123\n");
+    // Holds the load back between its helpers' commits and its own.
+    let gate = "create function gate() returns trigger language plpgsql as
+                    $$ begin perform pg_advisory_xact_lock(1); return new; end $$;
+                create constraint trigger gate after update on job initially deferred for each row
+                    when (new.error_row_count > 0) execute function gate()";
+    world.tool.sql(gate).await;
+    let gate = holding(&world, "select pg_advisory_xact_lock(1)").await;
+    let loading = Running::start(&mut command(&world, "in.csv", &[]));
+    let waiting = format!(
+        "pg_stat_activity where usename = '{}' and wait_event = 'advisory'",
+        world.name
+    );
+    until("the last commit", async || {
+        world.tool.count(&waiting).await == 1
+    })
+    .await;
+    loading.kill().await;
+    until("its end", async || world.tool.count(&waiting).await == 0).await;
+    gate.commit().await.unwrap();
+    assert_eq!(
+        world
+            .tool
+            .count("job where job_status = 'STAGING_IN_PROGRESS'")
+            .await,
+        1
+    );
+    assert!(world.tool.count("job_row").await > 0);
+
+    let again = finish(&mut command(&world, "in.csv", &[]))
+        .await
+        .exits(0)
+        .says("left unfinished");
+    assert_eq!(
+        world.tool.summary(job_id(&again)).await,
+        summary("VALIDATED_WITH_ERRORS", 30_001, 1, 0)
+    );
+    let lines = "select count(*), count(distinct original_row_line_number) as lines from job_row";
+    assert_eq!(
+        world.tool.select(lines).await,
+        [json!({ "count": 30_001, "lines": 30_001 })]
+    );
+    assert_eq!(
+        world.tool.count("job where job_status = 'CANCELLED'").await,
+        1
+    );
+}
+
+#[tokio::test]
+async fn with_unusable_rules_the_rows_are_staged_for_a_job_that_can_be_retried() {
+    let world = World::new().await;
+    let set_rules = async |rules| {
+        world
+            .tool
+            .sql(format!(
+                "update survey set sample_validation_rules = '{rules}'"
+            ))
+            .await
+    };
+    set_rules(survey_rules().to_string().replace("Numeric", "NoSuch")).await;
+    let _daemon = world.daemon();
+    let job = job_id(
+        &load(&world, &file(2), &["--wait"])
+            .await
+            .exits(2)
+            .says("Survey rules unusable"),
+    );
+
+    set_rules(survey_rules().to_string()).await;
+    load(&world, &file(3), &[])
+        .await
+        .exits(2)
+        .says(&format!("2 waiting in job {job}"));
+    world
+        .run(&["jobs", "retry", &job.to_string()])
+        .await
+        .exits(0);
+    assert_eq!(
+        world.tool.settled(job).await,
+        summary("VALIDATED_OK", 2, 0, 0)
     );
 }

@@ -2,6 +2,7 @@
 
 mod chaos;
 mod check;
+mod comparison;
 mod compatibility;
 mod conformance;
 mod connections;
@@ -11,6 +12,8 @@ mod demo;
 mod doctor;
 mod export;
 mod files;
+mod following;
+mod isolation;
 mod jobs;
 mod leadership;
 mod limits;
@@ -20,5 +23,7 @@ mod ordering;
 mod outages;
 mod properties;
 mod settings;
+mod stopping;
 mod stripes;
 mod support;
+mod surroundings;

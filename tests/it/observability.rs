@@ -96,6 +96,7 @@ async fn a_job_is_logged_at_its_start_on_its_way_and_at_its_end_and_idling_is_si
         events,
         [
             "Started",
+            "Will follow a Case Processor once one has run here",
             "Leading",
             "Job started",
             "Job finished",

@@ -35,8 +35,9 @@ async fn updates_to_one_field_keep_their_order_through_failures_and_a_kill() {
         .passed(world.exercise, "BULK_UPDATE_SAMPLE", &rows)
         .await;
     world.tool.sql("cluster job_row using job_row_pkey").await;
-    world.broker.script(|_| {
-        if rand::random_ratio(1, 10) {
+    let random = std::sync::Mutex::new(random);
+    world.broker.script(move |_| {
+        if random.lock().unwrap().random_ratio(1, 10) {
             Reaction::AcceptThenFail(Code::Unavailable)
         } else {
             Reaction::Accept
@@ -94,7 +95,7 @@ async fn every_spelling_of_a_case_id_waits_for_the_row_before() {
 }
 
 #[tokio::test]
-async fn rows_about_different_fields_of_a_case_go_together() {
+async fn rows_about_different_fields_of_a_case_take_turns_too() {
     let world = World::new().await;
     let rows = ["ref", "town", "notes"].map(|field| update("a-2-3-4-5", field, 1));
     let (job, _daemon) = (
@@ -105,7 +106,7 @@ async fn rows_about_different_fields_of_a_case_go_together() {
         world.daemon(),
     );
     assert_eq!(world.tool.run(job).await, summary("PROCESSED", 3, 0, 3));
-    assert_eq!(world.broker.counts().calls, 1);
+    assert_eq!(world.broker.counts().calls, 3);
 }
 
 #[tokio::test]

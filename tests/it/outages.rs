@@ -176,10 +176,13 @@ async fn stalled_topics_leave_the_others_their_buffer_workers_and_connections() 
     for &job in &stuck {
         world.tool.press_process(job).await;
     }
-    until("every job to stall", async || {
-        world.broker.counts().stalls == stuck.len()
-    })
-    .await;
+    daemon
+        .until_metric("bytes_in_flight", |bytes| bytes > 150_000.0)
+        .await;
+    daemon
+        .until_metric(r#"jobs_running{phase="publishing"}"#, |jobs| jobs == 8.0)
+        .await;
+    world.broker.until_stalled().await;
 
     let other = world
         .tool
@@ -250,32 +253,4 @@ async fn the_rate_cap_holds_and_a_small_job_gets_its_turn_under_it() {
     // A slow machine can only make this hold more easily.
     let (sent, burst) = (world.broker.counts().accepted as u32, 10);
     assert!(began.elapsed() >= Duration::from_millis(10) * (sent - burst));
-}
-
-#[tokio::test]
-async fn a_job_whose_row_is_locked_elsewhere_holds_up_no_other() {
-    let world = World::new().await;
-    let (_daemon, job, ids) = stalled_midway(
-        &world,
-        &[("JOB_PROCESSOR_DATABASE_TIMEOUT_SECONDS", "3600")],
-    )
-    .await;
-    let mut holder = world.tool.0.begin().await.unwrap();
-    sqlx::query("select from job where id = $1 for update")
-        .bind(job)
-        .execute(&mut *holder)
-        .await
-        .unwrap();
-    world.broker.recover();
-
-    let other = world
-        .tool
-        .stage(world.exercise, "SAMPLE", &sample_rows(3))
-        .await;
-    assert_eq!(
-        world.tool.settled(other).await,
-        summary("VALIDATED_OK", 3, 0, 0)
-    );
-    holder.commit().await.unwrap();
-    assert_nothing_lost(&world, job, &ids).await;
 }

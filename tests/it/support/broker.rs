@@ -123,6 +123,16 @@ impl Broker {
         *self.state.counts.lock().unwrap()
     }
 
+    /// Each call returns the events that were accepted since the last.
+    pub fn subscribe(&self) -> impl FnMut() -> Vec<Value> + Send + use<> {
+        let (state, mut seen) = (self.state.clone(), 0);
+        move || {
+            let kept = state.kept.lock().unwrap();
+            let requests = kept.as_deref().unwrap_or_default();
+            parsed(requests[std::mem::replace(&mut seen, requests.len())..].iter())
+        }
+    }
+
     /// The events accepted on topics whose name ends so, in order of arrival.
     pub fn events(&self, topic: &str) -> Vec<Value> {
         let kept = self.state.kept.lock().unwrap();
@@ -130,11 +140,15 @@ impl Broker {
             .iter()
             .flatten()
             .filter(|request| request.topic.ends_with(topic));
-        requests
-            .flat_map(|request| &request.messages)
-            .map(|message| serde_json::from_slice(&message.data).unwrap())
-            .collect()
+        parsed(requests)
     }
+}
+
+fn parsed<'a>(requests: impl Iterator<Item = &'a PublishRequest>) -> Vec<Value> {
+    requests
+        .flat_map(|request| &request.messages)
+        .map(|message| serde_json::from_slice(&message.data).unwrap())
+        .collect()
 }
 
 impl State {

@@ -1,6 +1,7 @@
 //! Real processes, a real PostgreSQL and a scripted Pub/Sub endpoint, all on loopback.
 
 pub mod broker;
+pub mod case_processor;
 pub mod process;
 pub mod proxy;
 pub mod services;

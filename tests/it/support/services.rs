@@ -1,7 +1,6 @@
-//! Other people's real servers. Where one is not installed its tests are skipped, loudly; in CI
-//! that is a failure.
+//! Other people's real servers. Their tests are `#[ignore]`d, so that where one is not installed they
+//! show as skipped; `make test ALL=1` runs them.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use futures_util::{StreamExt, stream};
@@ -14,19 +13,14 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::process::Running;
+use super::world::{PASSWORD, World};
 use super::{PATIENCE, free_port, until};
 
-fn installed(what: &str, path: Option<PathBuf>) -> Option<PathBuf> {
-    if path.is_none() {
-        assert!(
-            std::env::var_os("CI").is_none(),
-            "{what} is not installed, and CI may not skip its tests"
-        );
-        // Past the test harness, which would hide it.
-        let notice = format!("\n*** SKIPPED: this test needs {what}, which is not installed ***\n");
-        std::io::stderr().write_all(notice.as_bytes()).unwrap();
-    }
-    path
+fn installed(name: &str) -> PathBuf {
+    let path = std::env::var_os("PATH").unwrap();
+    let folders = std::env::split_paths(&path).chain(["/usr/sbin".into()]);
+    let mut programs = folders.map(|folder| folder.join(name));
+    (programs.find(|program| program.exists())).unwrap_or_else(|| panic!("{name} is not installed"))
 }
 
 async fn serve(command: &mut Command, ready: String) -> Running {
@@ -50,6 +44,7 @@ pub struct Emulator {
 }
 
 impl Emulator {
+    /// `None` if it is not installed.
     pub async fn start() -> Option<Self> {
         let sdks = [
             "/usr/lib/google-cloud-sdk",
@@ -67,12 +62,9 @@ impl Emulator {
             .flatten()
             .map(|file| file.path())
             .find(|path| path.extension().is_some_and(|kind| kind == "jar"));
-        let jar = installed(
-            "Google's Pub/Sub emulator",
-            std::env::var_os("PUBSUB_EMULATOR_JAR")
-                .map(Into::into)
-                .or(found),
-        )?;
+        let jar = std::env::var_os("PUBSUB_EMULATOR_JAR")
+            .map(Into::into)
+            .or(found)?;
         let (port, mut java) = (free_port(), Command::new("java"));
         java.arg("-jar")
             .arg(jar)
@@ -138,13 +130,9 @@ impl S3 {
     pub const KEY: &str = "test-key";
     pub const SECRET: &str = "test-secret";
 
-    pub async fn start() -> Option<Self> {
-        let path = std::env::var_os("PATH").unwrap();
-        let program = std::env::split_paths(&path)
-            .map(|folder| folder.join("minio"))
-            .find(|program| program.exists());
+    pub async fn start() -> Self {
         let (mut minio, port, data) = (
-            Command::new(installed("minio", program)?),
+            Command::new(installed("minio")),
             free_port(),
             tempfile::tempdir().unwrap(),
         );
@@ -165,10 +153,41 @@ impl S3 {
             format!("http://127.0.0.1:{port}/minio/health/cluster"),
         )
         .await;
-        Some(Self {
+        Self {
             port,
             _running: running,
             data,
-        })
+        }
+    }
+}
+
+/// PgBouncer in front of a world's database, with two connections open to it.
+pub struct PgBouncer {
+    pub port: u16,
+    _running: Running,
+}
+
+impl PgBouncer {
+    pub async fn start(world: &World, pool_mode: &str, round_robin: bool) -> Self {
+        let (port, name, target) = (free_port(), &world.name, world.port());
+        let users = world.write("users.txt", format!(r#""{name}" "{PASSWORD}""#));
+        let (users, round_robin) = (users.display(), u8::from(round_robin));
+        let settings = format!(
+            "[databases]\n{name} = host=127.0.0.1 port={target}\n\
+             [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n\
+             auth_type = scram-sha-256\nauth_file = {users}\npool_mode = {pool_mode}\n\
+             server_round_robin = {round_robin}\nmin_pool_size = 2\n"
+        );
+        let mut command = Command::new(installed("pgbouncer"));
+        command.arg(world.write("pgbouncer.ini", settings));
+        if nix::unistd::Uid::effective().is_root() {
+            command.args(["--user", "nobody"]);
+        }
+        let running = Running::start(command.kill_on_drop(true));
+        until("PgBouncer", async || running.log().contains("process up")).await;
+        Self {
+            port,
+            _running: running,
+        }
     }
 }

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Weak};
 
-use job_processor::demo::PrivatePostgres;
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use job_processor::commands::demo::PrivatePostgres;
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions, PgSslMode};
 use tempfile::TempDir;
 use tokio::process::Command;
 use uuid::Uuid;
@@ -31,8 +31,16 @@ pub struct World {
     pub server: Server,
 }
 
+/// It offers TLS.
 pub fn start_server(options: &[&str]) -> Server {
-    let mut server = PrivatePostgres::create(options).unwrap();
+    let mut server = PrivatePostgres::create(&[options, &["ssl=on"]].concat()).unwrap();
+    let identity = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
+    server
+        .write("data/server.crt", &identity.cert.pem())
+        .unwrap();
+    server
+        .write("data/server.key", &identity.signing_key.serialize_pem())
+        .unwrap();
     server.start().unwrap();
     Arc::new(Mutex::new(server))
 }
@@ -65,6 +73,7 @@ impl World {
                 .host("127.0.0.1")
                 .port(server.port);
             options
+                .ssl_mode(PgSslMode::Disable)
                 .username("postgres")
                 .password(&server.password)
                 .options([("search_path", "casev3")])
