@@ -12,7 +12,7 @@ use tokio_postgres::{Client, Config, NoTls, Row};
 
 use super::query::FromRow;
 use super::transport::{self, Transport};
-use super::{Query, heap, query};
+use super::{Query, heap, query, refusal};
 use crate::error::{Error, Result};
 use crate::settings::DatabaseSettings;
 
@@ -50,7 +50,8 @@ impl Connection {
         let (client, socket) = within(settings.timeout, async {
             let transport = transport::open(&settings.url).await;
             let transport = transport.map_err(|error| Error::Database(error.to_string()))?;
-            Ok(config.connect_raw(transport, NoTls).await?)
+            let session = config.connect_raw(transport, NoTls).await;
+            session.map_err(|error| refusal::at_start(error, &settings.url))
         })
         .await?;
         Ok(Self {

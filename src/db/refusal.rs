@@ -5,6 +5,7 @@ use std::error::Error as _;
 use tokio_postgres::error::{DbError, SqlState};
 
 use crate::error::Error;
+use crate::settings::JdbcUrl;
 
 /// SQLSTATE classes in which the server's own message names objects and never quotes data.
 const QUOTES_NO_DATA: [&str; 14] = [
@@ -20,6 +21,17 @@ impl From<tokio_postgres::Error> for Error {
             // The driver's own words, without a cause that could show a value.
             (None, None) => error.to_string(),
         })
+    }
+}
+
+/// With TLS 1.3, a server that refuses our certificate hangs up only after the handshake.
+pub fn at_start(error: tokio_postgres::Error, url: &JdbcUrl) -> Error {
+    let hung_up = error.as_db_error().is_none();
+    match error.into() {
+        Error::Database(cause) if hung_up && url.client_certificate.is_some() => {
+            Error::Database(format!("{cause}; the server may have refused sslcert"))
+        }
+        error => error,
     }
 }
 

@@ -146,9 +146,16 @@ impl<W: Work> Pipeline<W> {
             if next.is_none() && chunks.is_empty() && slices.is_terminated() {
                 return Ok(());
             }
-            let rows = (shared.rows_per_read.load(Relaxed)).min(self.limits.chunk_rows);
             let taken = *self.window.taken.borrow_and_update() + self.rows_in_flight;
-            let has_room = chunks.len() < self.width && taken + rows <= self.window.rows;
+            let free = self.window.rows.saturating_sub(taken);
+            let wanted = (shared.rows_per_read.load(Relaxed)).min(self.limits.chunk_rows);
+            // While a chunk is in flight, it is worth waiting for room for a whole one.
+            let rows = if chunks.is_empty() {
+                wanted.min(free)
+            } else {
+                wanted
+            };
+            let has_room = chunks.len() < self.width && (1..=free).contains(&rows);
 
             if has_room && let Some(first_row_bytes) = next {
                 let bytes = first_row_bytes.max(shared.share.chunk_bytes());

@@ -117,7 +117,7 @@ async fn each_sslmode_checks_what_it_promises() {
         (
             "localhost",
             "sslmode=require&sslcert=theirs.crt&sslkey=theirs.pk8".into(),
-            Some("unknown ca"),
+            Some("may have refused sslcert"),
         ),
         (
             "localhost",
