@@ -53,9 +53,9 @@ pub async fn run(bench: &Bench) {
     }
 }
 
-async fn ours(world: &World, args: &[&str], exit_code: i32) -> Timing {
+pub async fn ours(world: &World, args: &[&str], exit_code: i32) -> Timing {
     let (began, mut peak_megabytes) = (Instant::now(), None);
-    let mut running = Running::start(&mut world.command(args));
+    let mut running = Running::start(&mut crate::command(world, args));
     while running.is_running() {
         peak_megabytes = peak_megabytes.max(running.peak_megabytes());
         tokio::time::sleep(Duration::from_millis(3)).await;
@@ -68,7 +68,7 @@ async fn ours(world: &World, args: &[&str], exit_code: i32) -> Timing {
     }
 }
 
-async fn psql(world: &World, commands: &[&str]) -> Duration {
+pub async fn psql(world: &World, commands: &[&str]) -> Duration {
     let mut psql = {
         let server = world.server.lock().unwrap();
         let mut psql = Command::new(server.program("psql"));
@@ -78,7 +78,8 @@ async fn psql(world: &World, commands: &[&str]) -> Duration {
     };
     psql.current_dir(world.folder.path())
         .env("PGOPTIONS", "-c search_path=casev3")
-        .env("PGCLIENTENCODING", "UTF8");
+        .env("PGCLIENTENCODING", "UTF8")
+        .env("PGSSLMODE", "disable");
     psql.args([
         "-X",
         "-v",
@@ -96,7 +97,7 @@ async fn psql(world: &World, commands: &[&str]) -> Duration {
     began.elapsed()
 }
 
-async fn write_file(world: &World, workload: &Workload, rows: usize) {
+pub async fn write_file(world: &World, workload: &Workload, rows: usize) {
     world.write("rules.json", workload.rules.to_string());
     psql(
         world,

@@ -184,7 +184,7 @@ async fn daemon(
     rows: usize,
     emulator: Option<&Emulator>,
 ) -> (Timing, String) {
-    let mut command = world.command(&[]);
+    let mut command = crate::command(world, &[]);
     command
         .env_remove("JOB_PROCESSOR_ENGINE_POLL_INTERVAL_MS")
         .env_remove("JOB_PROCESSOR_ENGINE_MAX_BACKOFF_SECONDS");

@@ -1,10 +1,12 @@
-//! Times each feature through the binary, beside a baseline in the same run, on a durable PostgreSQL.
+//! Times each feature through the binary, beside a baseline in the same run, on a durable PostgreSQL
+//! and over TLS.
 //!
 //! `make bench` runs everything; `make bench ONLY="check load"` runs the cases whose name contains
 //! one of the words. `BENCH_ROWS` sets the large size.
 
 mod commands;
 mod engine;
+mod load_day;
 #[expect(dead_code, reason = "shared with the tests, which use the rest")]
 #[path = "../../tests/it/support/mod.rs"]
 mod support;
@@ -13,6 +15,7 @@ mod workload;
 use std::time::Duration;
 
 use support::world::{Server, World, start_server};
+use tokio::process::Command;
 
 const SMALL: usize = 1_000;
 
@@ -42,6 +45,14 @@ impl Bench {
     }
 }
 
+/// The binary, connecting over TLS.
+fn command(world: &World, args: &[&str]) -> Command {
+    let mut command = world.command(args);
+    let url = world.url(world.port()).replace("disable", "require");
+    command.env("SPRING_DATASOURCE_URL", url);
+    command
+}
+
 fn report(name: &str, rows: usize, ours: Timing, baseline: Duration, note: &str) {
     let (seconds, baseline) = (ours.time.as_secs_f64(), baseline.as_secs_f64());
     let (rate, ratio, peak) = (
@@ -69,4 +80,5 @@ async fn main() {
     println!("|---|--:|--:|--:|--:|--:|--:|---|");
     engine::run(&bench).await;
     commands::run(&bench).await;
+    load_day::run(&bench).await;
 }

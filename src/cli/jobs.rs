@@ -43,7 +43,13 @@ enum Command {
     /// Stop sending a job's events, until `jobs process`
     Pause(Decision),
     /// Stop a job for good, and delete its rows
-    Cancel(Decision),
+    Cancel {
+        #[command(flatten)]
+        decision: Decision,
+        /// Also delete rows that were sent and are not being applied, if their events are lost
+        #[arg(long)]
+        forget_sent: bool,
+    },
     /// Validate again a job that failed on unusable rules
     Retry(JobId),
     /// Write a job's rejected rows as a file that can be corrected and loaded
@@ -135,7 +141,10 @@ async fn dispatch(
             );
             job
         }
-        Command::Cancel(Decision { job, by }) => cancel(jobs, &find(job).await?, &by.user).await?,
+        Command::Cancel {
+            decision: Decision { job, by },
+            forget_sent,
+        } => cancel(jobs, &find(job).await?, &by.user, forget_sent).await?,
         Command::Retry(job) => jobs.retry(&find(job).await?).await?,
     };
     print(&jobs.report(job).await?, json)?;
@@ -176,7 +185,7 @@ async fn show(jobs: &Jobs, job: Job, json: bool) -> anyhow::Result<Exit> {
     Ok(Exit::Clean)
 }
 
-async fn cancel(jobs: &Jobs, job: &Job, user: &str) -> anyhow::Result<Job> {
+async fn cancel(jobs: &Jobs, job: &Job, user: &str, forget_sent: bool) -> anyhow::Result<Job> {
     let mut cancelled = {
         let bar = Bar::new("Deleting");
         (jobs.cancel(job, user, |done, total| bar.update(done, Some(total)))).await?
@@ -201,11 +210,20 @@ async fn cancel(jobs: &Jobs, job: &Job, user: &str) -> anyhow::Result<Job> {
         }))
         .await?;
     }
-    if !cancelled.waiting.is_empty() {
-        note!(
-            "Kept {} not yet applied, so that later jobs allow for them. Run this again to delete them once they are.",
-            rows(cancelled.waiting.len() as u64)
-        );
+    match cancelled.waiting.len() as u64 {
+        0 => {}
+        left if forget_sent => {
+            note!(
+                "Forgetting {} that the Case Processor has not applied.",
+                rows(left)
+            );
+            return jobs.forget_sent(&cancelled).await;
+        }
+        left => note!(
+            "Kept {} not yet applied, so that later jobs allow for them. Run this again once they \
+             are, or with --forget-sent if their events are lost.",
+            rows(left)
+        ),
     }
     Ok(cancelled.job)
 }

@@ -82,6 +82,14 @@ pub async fn run(
     if args.only_new {
         note!("{}", show::overlap(&left_out));
     }
+    for &other in &left_out.jobs {
+        if jobs.get(other).await?.is_cancelled() {
+            note!(
+                "Job {other} was cancelled, and its events are not yet applied. If they are lost, run \
+                 `jobs cancel {other} --forget-sent` and load with --only-new again."
+            );
+        }
+    }
     let Some(id) = job else {
         note!("No row is new, so no job was made.");
         return Ok(Exit::Clean);

@@ -40,6 +40,10 @@ impl Columns {
         &self.names
     }
 
+    pub fn stored_order(&self) -> &[usize] {
+        &self.stored_order
+    }
+
     pub fn slot(&self, name: &str) -> Option<usize> {
         self.slots.get(name).copied()
     }

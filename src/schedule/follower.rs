@@ -52,7 +52,10 @@ impl Follower {
             .await?
             .ok_or(Error::Withdrawn)?;
         let mut senders = match self.changes_cases {
-            true => jobs::cancelled_beside(&mut db, &job).await?,
+            true => {
+                jobs::cancelled_in_flight(&mut db, job.collection_exercise_id, &job.job_type)
+                    .await?
+            }
             false => Vec::new(),
         };
         drop(db);
@@ -110,7 +113,7 @@ impl Follower {
         }
         match applied.len() {
             0 => self.stalls.nothing_moved().await?,
-            _ => self.stalls.start_over(),
+            _ => self.stalls.rows_moved(),
         }
         Ok((rows.len(), applied.len()))
     }

@@ -160,8 +160,9 @@ impl JobQueue {
         }
     }
 
-    pub fn queued(&self) -> &[QueuedJob] {
-        &self.queued
+    /// Whether the job is queued, paused or still winding down.
+    pub fn has(&self, id: Uuid) -> bool {
+        self.running().any(|run| run.id == id) || self.queued.iter().any(|job| job.id == id)
     }
 
     pub fn running(&self) -> impl Iterator<Item = &JobRun> {

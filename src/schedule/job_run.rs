@@ -170,7 +170,15 @@ impl JobRun {
         let from = [self.phase.status()];
         let mut db = self.workers.writer().await?;
         let moved = jobs::transition(&mut db, self.id, &from, status, remark).await;
-        db.note(moved)?.ok_or(Error::Withdrawn)
+        if let Some(job) = db.note(moved)? {
+            return Ok(job);
+        }
+        match jobs::is_wanted(&mut *self.workers.reader().await?, self.id, self.phase).await? {
+            true => Err(Error::Database(
+                "the job's status was left unchanged; look for a trigger or rule on job".into(),
+            )),
+            false => Err(Error::Withdrawn),
+        }
     }
 
     async fn fail(&self, cause: &str) -> Result<Job> {

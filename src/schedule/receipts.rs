@@ -10,7 +10,6 @@ use std::sync::{Mutex, MutexGuard};
 use uuid::Uuid;
 
 use super::event_sender::CaseRow;
-use crate::store::jobs::QueuedJob;
 
 #[derive(Default)]
 pub struct Receipts(Mutex<HashMap<Uuid, Vec<Vec<CaseRow>>>>);
@@ -38,9 +37,15 @@ impl Receipts {
     }
 
     /// Forgets the jobs that will send nothing more.
-    pub fn keep_only(&self, queued: &[QueuedJob]) {
-        (self.by_job())
-            .retain(|id, left| !left.is_empty() && queued.iter().any(|job| job.id == *id));
+    pub fn keep_only(&self, is_live: impl Fn(Uuid) -> bool) {
+        for (job, left) in self
+            .by_job()
+            .extract_if(|&job, left| left.is_empty() || !is_live(job))
+        {
+            if let rows @ 1.. = left.iter().map(Vec::len).sum::<usize>() {
+                tracing::warn!(job_id = %job, rows, "A job ended with events that were sent and never recorded");
+            }
+        }
     }
 
     fn by_job(&self) -> MutexGuard<'_, HashMap<Uuid, Vec<Vec<CaseRow>>>> {

@@ -18,7 +18,8 @@ use crate::error::{Error, Result};
 use crate::observe::Progress;
 use crate::pipeline::{self, Limits, Pipeline, Read, Work};
 use crate::store::job_rows::{JobRow, Slice};
-use crate::store::{case_processor, jobs, sent_rows};
+use crate::store::sent_rows::{self, WaitingRow};
+use crate::store::{case_processor, jobs};
 use crate::validation::{Failure, Tally};
 
 pub struct Stalls {
@@ -31,6 +32,9 @@ pub struct Stalls {
     quiet_since: Instant,
     /// The row that was last sent again as a probe, and those that waited beside it.
     probe: Option<(Uuid, Vec<Uuid>)>,
+    /// In case that could not be noted on the rows.
+    sent_again: HashSet<Uuid>,
+    has_seen_rows_move: bool,
 }
 
 impl Stalls {
@@ -54,6 +58,8 @@ impl Stalls {
             patience,
             quiet_since: Instant::now(),
             probe: None,
+            sent_again: HashSet::new(),
+            has_seen_rows_move: false,
         }
     }
 
@@ -67,16 +73,26 @@ impl Stalls {
         self.progress.set_stall(None, 0);
     }
 
+    pub fn rows_moved(&mut self) {
+        self.has_seen_rows_move = true;
+        self.start_over();
+    }
+
+    /// Whatever fails here is not tried again before the next stall, so it causes no flood.
     pub async fn nothing_moved(&mut self) -> Result<()> {
-        match &self.probe {
+        if let Some((_, mut others)) = self
+            .probe
+            .take_if(|(probe, _)| !self.waiting.contains(probe))
+        {
             // The way is open, and the others have not come through: their events were lost.
-            Some((probe, others)) if !self.waiting.contains(probe) => {
-                let lost = others.iter().filter(|id| self.waiting.contains(id));
-                self.send_again(Vec::from_iter(lost.copied())).await?;
-                self.probe = None;
-            }
-            _ if self.quiet_since.elapsed() >= self.patience => self.act().await?,
-            _ => return Ok(()),
+            others.retain(|id| self.waiting.contains(id));
+            self.quiet_since = Instant::now();
+            self.send_again(others).await?;
+        } else if self.quiet_since.elapsed() >= self.patience {
+            self.quiet_since = Instant::now();
+            self.act().await?;
+        } else {
+            return Ok(());
         }
         self.quiet_since = Instant::now();
         Ok(())
@@ -87,56 +103,61 @@ impl Stalls {
         let ids = Vec::from_iter(self.waiting.rows().iter().map(|row| row.id));
         let mut db = workers.reader().await?;
         let is_alive = case_processor::is_alive(&mut db).await?;
-        let own = sent_rows::still_waiting(&mut db, *job, &ids).await?;
+        let rows = sent_rows::still_waiting(&mut db, &ids).await?;
         let job = jobs::get(&mut db, *job).await?.ok_or(Error::Withdrawn)?;
         drop(db);
 
-        let last = self
-            .progress
-            .following()
-            .and_then(|following| following.stall);
-        if is_alive && (last == Some(Stall::ConsumerDown) || own.len() < ids.len()) {
-            // One that has only just come back gets a whole spell, as do rows that were held up.
-            self.progress.set_stall(None, 0);
-            return self.give_up_on_others(ids, &own).await;
+        // One that has only just come back gets a whole spell.
+        let last = self.progress.following().and_then(|it| it.stall);
+        if is_alive && last == Some(Stall::ConsumerDown) {
+            self.start_over();
+            return Ok(());
         }
-        let stall = Stall::diagnose(is_alive, job.processing_row_number, own.len() as u64);
+        // A cancelled job's events are given up for lost only once others have come through.
+        let keeps_others = !(is_alive && self.has_seen_rows_move);
+        let awaited = rows.iter().filter(|row| row.job == job.id || keeps_others);
+        let awaited: HashSet<_> = awaited.map(|row| row.id).collect();
+        if awaited.len() < ids.len() {
+            return self
+                .give_up(ids.into_iter().filter(|id| !awaited.contains(id)).collect())
+                .await;
+        }
+
+        let own = Vec::from_iter(rows.into_iter().filter(|row| row.job == job.id));
+        let stall = Stall::diagnose(is_alive, job.processing_row_number, ids.len() as u64);
         self.progress.set_stall(Some(stall), ids.len());
         match stall {
-            Stall::ConsumerDown => Ok(()),
             Stall::RowsRefused => self.try_once_more(&own).await,
-            Stall::NothingApplied => {
+            Stall::NothingApplied if !own.is_empty() => {
                 // Any one row may be a bad one.
-                let probe = ids[rand::random_range(0..ids.len())];
-                self.send_again(vec![probe]).await?;
-                self.probe = Some((probe, ids));
-                Ok(())
+                let probe = own[rand::random_range(0..own.len())].id;
+                self.probe = Some((probe, own.iter().map(|row| row.id).collect()));
+                self.send_again(vec![probe]).await
             }
+            _ => Ok(()),
         }
     }
 
-    /// Stops waiting for the rows of cancelled jobs, and for any that someone else has removed.
-    async fn give_up_on_others(&self, mut ids: Vec<Uuid>, own: &[(Uuid, bool)]) -> Result<()> {
-        let own: HashSet<_> = own.iter().map(|&(id, _)| id).collect();
-        ids.retain(|id| !own.contains(id));
+    /// Stops waiting for rows of cancelled jobs, and for any that someone else has removed.
+    async fn give_up(&mut self, ids: Vec<Uuid>) -> Result<()> {
         let mut db = self.resender.workers.writer().await?;
         let deleted = sent_rows::delete(&mut db, self.resender.job, &ids).await;
         db.note(deleted)?;
         self.waiting.remove(&ids);
+        self.start_over();
         Ok(())
     }
 
     /// Rejects the rows that were already sent again, and sends the others again.
-    async fn try_once_more(&mut self, rows: &[(Uuid, bool)]) -> Result<()> {
-        let those = |wanted| {
-            rows.iter()
-                .filter(move |row| row.1 == wanted)
-                .map(|row| row.0)
-        };
-        let (refused, doubted) = (Vec::from_iter(those(true)), Vec::from_iter(those(false)));
+    async fn try_once_more(&mut self, rows: &[WaitingRow]) -> Result<()> {
+        let those = |wanted| rows.iter().filter(move |row| row.was_sent_again == wanted);
+        let [refused, doubted] =
+            [true, false].map(|it| Vec::from_iter(those(it).map(|row| row.id)));
         self.probe = None;
         self.reject(&refused).await?;
-        self.send_again(doubted.clone()).await?;
+        let unsent = doubted.iter().filter(|id| !self.sent_again.contains(id));
+        self.send_again(unsent.copied().collect()).await?;
+        self.sent_again = doubted.iter().copied().collect();
         let mut db = self.resender.workers.writer().await?;
         let noted = sent_rows::note_sent_again(&mut db, &doubted).await;
         db.note(noted)

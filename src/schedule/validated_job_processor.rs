@@ -70,7 +70,9 @@ impl ValidatedJobProcessor {
     /// Starts the jobs that are due. They go on in the background, until done or told to `stop`.
     pub async fn step(&mut self, stop: &CancellationToken) -> Result<Activity> {
         let due = self.queue.due().await?;
-        self.publishing.receipts.keep_only(self.queue.queued());
+        self.publishing
+            .receipts
+            .keep_only(|job| self.queue.has(job));
 
         // A job's notice goes up before it reads its status. So whoever changes that status, and
         // then finds no notice, knows that nothing more is sent.
@@ -187,7 +189,11 @@ impl Publishing {
             let outcome = pipeline.drain(&mut slices, &run.stop).await;
             // No row is read again until all that Pub/Sub acknowledged has been recorded.
             while let Err(error) = processor.catch_up().await {
-                run.insist(error).await?;
+                if let Err(dismissed) = run.insist(error).await {
+                    // Whoever changed the job's status may have been holding its lock.
+                    _ = processor.catch_up().await;
+                    return Err(dismissed);
+                }
             }
             match outcome {
                 Ok(()) => return Ok(()),

@@ -90,15 +90,19 @@ pub async fn of_exercise(db: &mut Connection, exercise: Uuid, job_type: &str) ->
     jobs(db, query(sql).bind(exercise).bind(job_type)).await
 }
 
-/// The jobs of this one's type and exercise that were cancelled with events that may yet be
+/// The jobs of one type in a collection exercise that were cancelled with events that may yet be
 /// applied. A subscription keeps those for seven days.
-pub async fn cancelled_beside(db: &mut Connection, job: &Job) -> Result<Vec<Uuid>> {
+pub async fn cancelled_in_flight(
+    db: &mut Connection,
+    exercise: Uuid,
+    job_type: &str,
+) -> Result<Vec<Uuid>> {
     let sql = "select array(
                    select id from job
-                   where collection_exercise_id = $1 and job_type = $2 and job_status = 'CANCELLED'
-                       and processing_row_number > 0 and last_updated_at > now() - interval '7 days')";
-    let select = query(sql).bind(job.collection_exercise_id);
-    let (ids,) = db.one(select.bind(job.job_type.as_str())).await?;
+                   where collection_exercise_id = $1 and job_type = $2
+                       and (job_status = 'CANCELLED' or cancelled_at is not null)
+                       and processing_row_number > 0 and greatest(last_updated_at, cancelled_at) > now() - interval '7 days')";
+    let (ids,) = db.one(query(sql).bind(exercise).bind(job_type)).await?;
     Ok(ids)
 }
 

@@ -43,7 +43,7 @@ pub async fn rank(db: &mut Connection, job: Uuid, failures: u32) -> Result<Ranke
             from cells),
         ranked as (
             select ctid, id, case_id, row_number() over by_case as rank, lead(true) over by_case as is_followed
-            from keyed where key is not null
+            from keyed
             window by_case as (partition by key order by line, id))
         select ctid, id, case_id from ranked where is_followed order by rank, ctid"#;
     let digits = java::exotic_hex_digits()
@@ -55,7 +55,10 @@ pub async fn rank(db: &mut Connection, job: Uuid, failures: u32) -> Result<Ranke
     let select = query(sql).bind(job).bind(CASE_ID).bind(exotic).bind(plain);
     db.for_each(select, |row| {
         // A row that names no case is never sent, so nothing waits for it.
-        if let Some(case) = java::parse_uuid(row.try_get(2)?) {
+        if let Some(case) = row
+            .try_get::<_, Option<&str>>(2)?
+            .and_then(java::parse_uuid)
+        {
             spool.write_all(&row.try_get::<_, Tid>(0)?.to_bytes())?;
             spool.write_all(row.try_get::<_, Uuid>(1)?.as_bytes())?;
             spool.write_all(case.as_bytes())?;

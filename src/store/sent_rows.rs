@@ -99,17 +99,27 @@ pub async fn waiting(
     Ok(sent.collect())
 }
 
-/// Those of the job's rows that still wait, each with whether it was sent a second time.
-pub async fn still_waiting(
-    db: &mut Connection,
-    job: Uuid,
-    ids: &[Uuid],
-) -> Result<Vec<(Uuid, bool)>> {
-    let sql =
-        "select id, coalesce(validation_error_descriptions = 'sent again', false) from job_row
-               where id = any($2) and (job_id = $1 and job_row_status = 'PROCESSED') is true
-               order by id";
-    db.all(query(sql).bind(job).bind(ids)).await
+pub struct WaitingRow {
+    pub id: Uuid,
+    pub job: Uuid,
+    pub was_sent_again: bool,
+}
+
+/// Those of the rows that still wait.
+pub async fn still_waiting(db: &mut Connection, ids: &[Uuid]) -> Result<Vec<WaitingRow>> {
+    let sql = "select id, job_id, coalesce(validation_error_descriptions = 'sent again', false) from job_row
+               where id = any($1) and (job_row_status = 'PROCESSED') is true";
+    let row = |(id, job, was_sent_again)| WaitingRow {
+        id,
+        job,
+        was_sent_again,
+    };
+    Ok(db
+        .all(query(sql).bind(ids))
+        .await?
+        .into_iter()
+        .map(row)
+        .collect())
 }
 
 pub async fn note_sent_again(db: &mut Connection, ids: &[Uuid]) -> Result<()> {
@@ -129,6 +139,17 @@ pub async fn delete(db: &mut Connection, job: Uuid, ids: &[Uuid]) -> Result<u64>
         ensure_none_left(db, ids, "PROCESSED").await?;
     }
     Ok(own as u64)
+}
+
+/// Deletes waiting rows whose events are lost, and no longer counts them as published.
+pub async fn forget(db: &mut Connection, job: Uuid, ids: &[Uuid]) -> Result<()> {
+    let sql = "with gone as (
+                   delete from job_row where id = any($2) and (job_row_status = 'PROCESSED') is true
+                   returning true)
+               update job set processing_row_number = processing_row_number - (select count(*) from gone),
+                   last_updated_at = clock_timestamp()
+               where id = $1";
+    db.execute(query(sql).bind(job).bind(ids)).await
 }
 
 /// Rejects rows that can never be sent or, if they `were_sent`, were never applied. Those no longer

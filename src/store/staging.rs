@@ -45,23 +45,21 @@ pub enum Verdict {
 pub struct RowEncoder {
     job: Uuid,
     keys: ObjectKeys,
+    /// The server sorts an object's keys, which is quickest if they come sorted.
+    stored_order: Vec<usize>,
 }
 
 impl RowEncoder {
     pub fn new(job: Uuid, columns: &Columns) -> Self {
+        let stored_order = columns.stored_order().to_vec();
         Self {
             job,
-            keys: ObjectKeys::new(columns.names()),
+            keys: ObjectKeys::new(stored_order.iter().map(|&slot| &columns.names()[slot])),
+            stored_order,
         }
     }
 
-    pub fn write<'a>(
-        &self,
-        number: u64,
-        cells: impl Iterator<Item = &'a str> + Clone,
-        verdict: &Verdict,
-        out: &mut Vec<u8>,
-    ) {
+    pub fn write(&self, number: u64, cells: &[&str], verdict: &Verdict, out: &mut Vec<u8>) {
         let id = uuid::Builder::from_random_bytes(rand::random()).into_uuid();
         let status = match verdict {
             Verdict::Pending => "STAGED",
@@ -78,14 +76,18 @@ impl RowEncoder {
             field(out, |out| out.extend_from_slice(value));
         }
         field(out, |out| {
-            for (index, cell) in cells.clone().enumerate() {
+            for (index, cell) in cells.iter().enumerate() {
                 out.extend((index > 0).then_some(b','));
                 out.extend_from_slice(cell.as_bytes());
             }
         });
         field(out, |out| {
             out.push(JSONB_VERSION);
-            self.keys.write(out, cells, write_json);
+            self.keys.write(
+                out,
+                self.stored_order.iter().map(|&slot| cells[slot]),
+                write_json,
+            );
         });
         match verdict {
             Verdict::Rejected(reasons) => {
@@ -133,6 +135,16 @@ pub async fn create(db: &mut Connection, job: &NewJob<'_>) -> Result<()> {
             .bind(job.job_type)
             .bind(&*job.file_name)
             .bind(job.user),
+    )
+    .await
+}
+
+/// A connection that asked for its locks later could queue behind a `vacuum full` that waits for
+/// our other connections, and the server would see no deadlock.
+pub async fn begin_beside_others(db: &mut Connection) -> Result<()> {
+    db.script(
+        "begin; set local lock_timeout = '30s'; lock table job, job_row in row exclusive mode;
+         set local lock_timeout = 0",
     )
     .await
 }

@@ -305,3 +305,24 @@ async fn exercises_are_listed_with_their_survey_and_dates() {
         "2031-03-21T00:00:00Z"
     );
 }
+
+#[tokio::test]
+async fn only_new_refuses_a_file_whose_events_are_on_their_way_unfollowed() {
+    let world = World::new().await;
+    let job = job_id(&load(&world, &file(10), &[]).await.exits(0));
+    world
+        .tool
+        .sql("delete from job_row where original_row_line_number <= 4")
+        .await;
+    world
+        .tool
+        .set(
+            job,
+            "job_status = 'PROCESSING_IN_PROGRESS', processing_row_number = 4",
+        )
+        .await;
+    load(&world, &file(10), &["--only-new"])
+        .await
+        .exits(2)
+        .says("wait until they are applied");
+}

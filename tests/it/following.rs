@@ -335,3 +335,63 @@ async fn nothing_waits_where_it_is_switched_off_or_has_never_run_or_cannot_be_re
         }
     }
 }
+
+#[tokio::test]
+async fn a_correction_is_not_let_go_by_patience_alone_but_once_the_mistake_is_forgotten() {
+    let (world, consumer) = followed_world().await;
+    consumer.state().is_subscribed = false;
+    let case = world.tool.cases(world.exercise, 1).await[0];
+    let mistake = publishing(
+        &world,
+        "BULK_UPDATE_SAMPLE",
+        &[update(case, "town", "Typo")],
+    )
+    .await;
+    let daemon = world.daemon_with(&[IMPATIENT]);
+    until_sent(&world, mistake, 1).await;
+    world.tool.set(mistake, "job_status = 'CANCELLED'").await;
+    let correction = publishing(
+        &world,
+        "BULK_UPDATE_SAMPLE",
+        &[update(case, "town", "Bala")],
+    )
+    .await;
+    until_stalled(&world, &daemon, correction, "nothing_applied").await;
+    assert_eq!(world.tool.summary(correction).await.3, 0);
+
+    consumer.state().is_subscribed = true;
+    let forget = [
+        "jobs",
+        "cancel",
+        &mistake.to_string(),
+        "--user",
+        OPERATOR,
+        "--forget-sent",
+    ];
+    world.run(&forget).await.exits(0).says("Forgetting 1 row");
+    assert_eq!(
+        world.tool.settled(correction).await,
+        summary("PROCESSED", 1, 0, 1)
+    );
+    assert_eq!(
+        world.tool.summary(mistake).await,
+        summary("CANCELLED", 1, 0, 0)
+    );
+}
+
+#[tokio::test]
+async fn a_second_send_that_cannot_be_noted_is_not_repeated() {
+    let (world, consumer) = followed_world().await;
+    world
+        .tool
+        .sql("alter table job_row add check (validation_error_descriptions <> 'sent again')")
+        .await;
+    let (job, ids) = world.publishing_sample(5).await;
+    consumer.state().refuses.insert(ids[0].to_string());
+    let daemon = world.daemon_with(&[IMPATIENT]);
+    until_stalled(&world, &daemon, job, "rows_refused").await;
+    daemon
+        .until_metric("retries_total", |retries| retries >= 2.0)
+        .await;
+    assert_eq!(world.broker.counts().accepted, 6);
+}

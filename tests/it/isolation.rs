@@ -300,3 +300,20 @@ async fn a_rewrite_that_waits_for_an_export_does_not_fail_it() {
     };
     tokio::join!(world.tool.sql("vacuum full survey"), resume);
 }
+
+#[tokio::test]
+async fn a_status_that_will_not_change_is_tried_again_with_back_off() {
+    let world = World::new().await;
+    let skip =
+        "create function skip() returns trigger language plpgsql as $$ begin return null; end $$;
+                create trigger skip before update on job for each row
+                    when (new.job_status = 'VALIDATED_OK') execute function skip()";
+    world.tool.sql(skip).await;
+    world
+        .tool
+        .stage(world.exercise, "SAMPLE", &sample_rows(1))
+        .await;
+    let daemon = world.daemon();
+    until_retried(&daemon, 3.0).await;
+    assert_eq!(daemon.logged("Job started").len(), 1);
+}

@@ -68,11 +68,11 @@ impl Comparison {
         job_type: &JobType,
     ) -> anyhow::Result<()> {
         let jobs = jobs::of_exercise(db, exercise, job_type.name).await?;
-        let ids = |is: fn(&&Job) -> bool| Vec::from_iter(jobs.iter().filter(is).map(|job| job.id));
+        let unfinished = jobs.iter().filter(|job| may_yet_publish(job));
         let sources = Sources {
             exercise,
-            unfinished: &ids(|job| may_yet_publish(job)),
-            cancelled: &ids(|job| job.is_cancelled() && job.processing_row_number > 0),
+            unfinished: &Vec::from_iter(unfinished.map(|job| job.id)),
+            cancelled: &jobs::cancelled_in_flight(db, exercise, job_type.name).await?,
         };
         let names = Vec::from_iter(self.columns.iter().map(|(_, name)| name.as_str()));
         let mut writer = IndexWriter::default();

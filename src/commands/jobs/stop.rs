@@ -10,10 +10,11 @@ use uuid::Uuid;
 use super::{FAILED, Jobs};
 use crate::domain::{Job, JobStatus};
 use crate::job_types::JobTypeHelper;
+use crate::store::case_processor::{self, Presence};
 use crate::store::jobs::Remark;
 use crate::store::leftovers::Unwanted;
+use crate::store::notices;
 use crate::store::sent_rows::{self, SentRow};
-use crate::store::{case_processor, notices};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
@@ -66,11 +67,10 @@ impl Jobs {
             job.job_status
         );
 
-        let mut rows = Unwanted::default();
-        match self.are_followed().await? {
-            true => rows.unsent_of.push(id),
-            false => rows.all_of.push(id),
-        }
+        let rows = Unwanted {
+            unsent_of: vec![id],
+            ..Unwanted::default()
+        };
         let deleted = rows.delete(&mut *self.db().await?, on_deleted).await?;
         let waiting = self.waiting(&job).await?;
         Ok(Cancelled {
@@ -88,6 +88,9 @@ impl Jobs {
         on_left: impl Fn(u64),
     ) -> anyhow::Result<()> {
         let Cancelled { job, waiting, .. } = cancelled;
+        if case_processor::presence(&mut *self.db().await?).await? != Presence::Followable {
+            return Ok(());
+        }
         let mut moved = Instant::now();
         while !waiting.is_empty() && moved.elapsed() < PATIENCE {
             sleep(LOOK_INTERVAL).await;
@@ -107,6 +110,16 @@ impl Jobs {
             on_left(waiting.len() as u64);
         }
         Ok(())
+    }
+
+    /// For events that the operator knows to be lost. Returns the job, with its new count.
+    pub async fn forget_sent(
+        &self,
+        Cancelled { job, waiting, .. }: &Cancelled,
+    ) -> anyhow::Result<Job> {
+        let ids = Vec::from_iter(waiting.iter().map(|row| row.id));
+        sent_rows::forget(&mut *self.db().await?, job.id, &ids).await?;
+        self.get(job.id).await
     }
 
     /// Waits until the leader has let go of the job, unless it is still or again to be published.

@@ -282,16 +282,20 @@ impl Load<'_> {
         let jobs = jobs::of_exercise(db, self.exercise.id, self.job_type.name).await?;
         let same_file =
             Vec::from_iter(jobs.iter().filter(|job| job.has_rows_of(content.file_id())));
-        let published: u64 = same_file.iter().map(|job| job.processing_row_number).sum();
+        let accounted_for = |job: &&Job| match job.is_cancelled() {
+            true => job.processing_row_number,
+            false => job.progress(Phase::Publishing).1,
+        };
+        let expected: u64 = same_file.iter().map(accounted_for).sum();
         match (same_file.last(), found) {
             (Some(Job { id, job_status, .. }), None) => bail!(
                 "job {id} ({job_status}) already loaded the same rows into this collection exercise; \
                  pass --again to load them once more"
             ),
-            (Some(Job { id, job_status, .. }), Some(found)) if found < published.min(rows) => {
+            (Some(Job { id, job_status, .. }), Some(found)) if found < expected.min(rows) => {
                 bail!(
                     "job {id} ({job_status}) already published rows of this file that match no case now; \
-                 if their cases have changed, pass --key, or pass --again to load them once more"
+                 wait until they are applied or, if their cases have changed, pass --key"
                 )
             }
             _ => Ok(()),

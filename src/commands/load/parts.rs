@@ -88,7 +88,12 @@ impl Part for LoadPart {
                 failures => Verdict::Rejected(describe(failures)),
             };
             self.content.rejected += u64::from(!failures.is_empty());
-            encoder.write(row.number, row.cells(), &verdict, &mut self.tuples);
+            encoder.write(
+                row.number,
+                &Vec::from_iter(row.cells()),
+                &verdict,
+                &mut self.tuples,
+            );
         }
         Ok(())
     }

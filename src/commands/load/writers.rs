@@ -28,16 +28,23 @@ impl Writers {
         connections: usize,
         job: &NewJob<'_>,
     ) -> Result<Self> {
-        let others = try_join_all((1..connections).map(|_| async {
+        let mut others = try_join_all((1..connections).map(|_| async {
             let mut db = connector.connect().await?;
-            db.without_deadlines().await?;
-            db.script("begin").await.map(|()| db)
+            db.without_deadlines().await.map(|()| db)
         }))
         .await?;
-        main.script("begin").await?;
+        if others.is_empty() {
+            main.script("begin").await?;
+        }
         staging::create(&mut main, job).await?;
         if !others.is_empty() {
-            main.script("commit and chain").await?;
+            try_join_all(
+                others
+                    .iter_mut()
+                    .chain([&mut main])
+                    .map(staging::begin_beside_others),
+            )
+            .await?;
         }
         let job = job.id;
         Ok(Self { main, others, job })
