@@ -1,25 +1,28 @@
-.PHONY: demo test lint soak bench postgres
+.PHONY: demo test lint soak bench openssl postgres
 
 FAULTS ?= 1000
 SEED ?= 1
 
-demo: postgres
+demo: openssl postgres
 	cargo run --locked --release -- demo $(if $(ROWS),--rows $(ROWS))
 
 # ALL=1 adds the tests that need PgBouncer, MinIO and Google's Pub/Sub emulator.
-test: postgres
+test: openssl postgres
 	cargo test --locked $(if $(ALL),-- --include-ignored)
 
-lint:
+lint: openssl
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- --deny warnings
 	shellcheck .ci/run scripts/* docker/*.sh
 
-soak: postgres
+soak: openssl postgres
 	CHAOS_FAULTS=$(FAULTS) CHAOS_SEED=$(SEED) cargo test --locked --release --test it chaos -- --nocapture --test-threads 3
 
-bench: postgres
+bench: openssl postgres
 	cargo bench --locked --bench bench -- $(ONLY)
+
+openssl:
+	@scripts/install-openssl
 
 postgres:
 	@scripts/install-postgres

@@ -15,6 +15,7 @@ use crate::commands::demo::{Demo, Destination, example};
 use crate::commands::jobs::Report;
 use crate::commands::load::{Load, OnOverlap};
 use crate::domain::JobStatus;
+use crate::error::interruptible;
 use crate::files::{Dialect, Output};
 use crate::job_types::JobTypeHelper;
 use crate::observe::logs;
@@ -23,6 +24,8 @@ use crate::validation::SurveyRules;
 const USER: &str = "demo@example.com";
 const EVENTS: &str = "demo-events.jsonl";
 const REJECTIONS_SHOWN: usize = 10;
+/// Slow enough that a job can be watched and stopped.
+const SERVED_EVENTS_PER_SECOND: u32 = 1_000;
 const CASES_SHOWN: i64 = 2;
 
 #[derive(clap::Args)]
@@ -36,6 +39,9 @@ pub struct Args {
     /// How many rows the example has
     #[arg(long, value_name = "N", default_value_t = 10, conflicts_with = "file", value_parser = clap::value_parser!(u32).range(1..))]
     rows: u32,
+    /// Load nothing, and keep running for other commands to use, until Ctrl-C
+    #[arg(long, conflicts_with_all = ["file", "rows"])]
+    serve: bool,
     /// Where the events go, unless PUBSUB_EMULATOR_HOST is set
     #[arg(long, value_name = "OUT.jsonl", default_value = EVENTS)]
     events: PathBuf,
@@ -45,18 +51,29 @@ pub struct Args {
     options: FileOptions,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<Exit> {
+pub async fn run(args: Args, stop: &CancellationToken) -> anyhow::Result<Exit> {
     let rules = match &args.rules {
         Some(path) => read_rules(path).await?,
         None => SurveyRules(serde_json::from_str(example::RULES)?),
     };
     let (destination, event_file) = destination(&args)?;
     say!("Starting a private PostgreSQL, and a stand-in for the Case Processor.");
-    let mut demo = Demo::start(&rules, destination).await?;
+    let pace = args.serve.then_some(SERVED_EVENTS_PER_SECOND);
+    let mut demo = interruptible(stop, Demo::start(&rules, destination, pace)).await?;
     let log = logs::init(&demo.lasting.settings.logging);
     let played = match &args.file {
-        Some(file) => play(&mut demo, "SAMPLE", file, args.options.dialect(None)).await,
-        None => play_example(&mut demo, args.rows).await,
+        _ if args.serve => stop
+            .run_until_cancelled(serve(&mut demo))
+            .await
+            .unwrap_or(Ok(())),
+        Some(file) => {
+            interruptible(
+                stop,
+                play(&mut demo, "SAMPLE", file, args.options.dialect(None)),
+            )
+            .await
+        }
+        None => interruptible(stop, play_example(&mut demo, args.rows)).await,
     };
     log.close().await;
     played?;
@@ -85,6 +102,18 @@ fn destination(args: &Args) -> anyhow::Result<(Destination, Option<Output>)> {
     let inputs = Vec::from_iter(args.file.iter().chain(&args.rules).map(PathBuf::as_path));
     let output = Output::create(&args.events, force, &inputs)?;
     Ok((Destination::File(output.file.try_clone()?), Some(output)))
+}
+
+async fn serve(demo: &mut Demo) -> anyhow::Result<()> {
+    say!("Running until Ctrl-C. In another terminal:");
+    say!("");
+    for (name, value) in demo.variables() {
+        say!("export {name}='{value}'");
+    }
+    say!("exercise={}", demo.exercise.id);
+    loop {
+        demo.step().await?;
+    }
 }
 
 async fn play_example(demo: &mut Demo, rows: u32) -> anyhow::Result<()> {

@@ -109,7 +109,7 @@ async fn dispatch(cli: Cli) -> anyhow::Result<Exit> {
         Command::Demo(args) => {
             // Its database would outlive a terminal that is closed.
             stop_on(SignalKind::hangup(), &stop)?;
-            interruptible(&stop, demo::run(args)).await
+            demo::run(args, &stop).await
         }
         Command::Check(args) => interruptible(&stop, check::run(args, connector)).await,
         Command::Load(args) => {

@@ -22,10 +22,10 @@ use crate::store::jobs::{self, QueuedJob};
 const PLACES: usize = 100;
 
 /// What a step of a poll loop found.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Activity {
-    Working,
     Idle,
+    Working,
 }
 
 pub struct JobQueue {

@@ -155,3 +155,41 @@ async fn events_can_be_read_back_from_googles_emulator() {
         .says("may publish to projects/demo/topics/renamed")
         .says("absent: NOT_FOUND");
 }
+
+#[tokio::test]
+async fn it_serves_other_commands_until_ctrl_c_and_keeps_a_file_of_the_users() {
+    let (mut command, folder) = demo(&["--serve", "--events", "mine.jsonl"]);
+    let mut serving = Running::start(&mut command);
+    until("the variables", async || {
+        serving.log().contains("exercise=")
+    })
+    .await;
+    let (log, mut load) = (serving.log(), job_processor(folder.path()));
+    let assignments = log
+        .lines()
+        .filter_map(|line| line.trim_start_matches("export ").split_once('='));
+    let mut variables =
+        Vec::from_iter(assignments.map(|(name, value)| (name, value.trim_matches('\''))));
+    let (_, exercise) = variables.pop().unwrap();
+    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/households.csv");
+    load.args([
+        "load",
+        file,
+        "--collection-exercise",
+        exercise,
+        "--user",
+        "me",
+    ]);
+    finish(load.args(["--process", "--allow-errors"]).envs(variables))
+        .await
+        .exits(1)
+        .says("7 applied");
+
+    serving.signal(Signal::SIGINT);
+    assert_eq!(serving.exit_code().await, Some(0));
+    assert_eq!(contents(&folder), ["mine.jsonl"]);
+    finish(job_processor(folder.path()).args(["demo", "--events", "mine.jsonl"]))
+        .await
+        .exits(2)
+        .says("pass --force");
+}

@@ -40,7 +40,7 @@ pub struct Demo {
     pub lasting: Lasting,
     engine: Engine,
     stand_in: Arc<StandIn>,
-    _postgres: PrivatePostgres,
+    postgres: PrivatePostgres,
 }
 
 /// Where the events go.
@@ -50,10 +50,15 @@ pub enum Destination {
 }
 
 impl Demo {
-    pub async fn start(rules: &SurveyRules, destination: Destination) -> anyhow::Result<Self> {
+    pub async fn start(
+        rules: &SurveyRules,
+        destination: Destination,
+        events_per_second: Option<u32>,
+    ) -> anyhow::Result<Self> {
         let mut postgres = PrivatePostgres::create(&["shared_buffers=256MB", "max_wal_size=4GB"])?;
         postgres.start()?;
-        let settings = settings(&postgres, &destination)?;
+        let mut settings = settings(&postgres, &destination)?;
+        settings.engine.max_events_per_second = events_per_second;
         let connector = Connector::new(&settings.database)?;
         let mut db = connector.connect().await?;
         migrations::migrate(&mut db, connector.schema()).await?;
@@ -70,8 +75,22 @@ impl Demo {
             engine: Engine::new(&lasting, Lease::until(Instant::now() + LEASE), board),
             lasting,
             stand_in,
-            _postgres: postgres,
+            postgres,
         })
+    }
+
+    /// What other commands need in their environment to reach the database.
+    pub fn variables(&self) -> [(&'static str, String); 3] {
+        database_variables(&self.postgres)
+    }
+
+    /// Takes one step of each poll loop, and then rests.
+    pub async fn step(&mut self) -> anyhow::Result<Activity> {
+        let never = CancellationToken::new();
+        let validator = self.engine.validator.step(&never).await?;
+        let processor = self.engine.processor.step(&never).await?;
+        sleep(BETWEEN_STEPS).await;
+        Ok(validator.max(processor))
     }
 
     /// Steps the engine until it has nothing left to do.
@@ -80,16 +99,13 @@ impl Demo {
         job: Uuid,
         mut on_progress: impl FnMut(&Report),
     ) -> anyhow::Result<Report> {
-        let never = CancellationToken::new();
         loop {
-            let validator = self.engine.validator.step(&never).await?;
-            let processor = self.engine.processor.step(&never).await?;
+            let activity = self.step().await?;
             let report = self.jobs.glance(self.jobs.get(job).await?).await?;
-            if (validator, processor) == (Activity::Idle, Activity::Idle) {
-                return Ok(report);
+            match activity {
+                Activity::Idle => return Ok(report),
+                Activity::Working => on_progress(&report),
             }
-            on_progress(&report);
-            sleep(BETWEEN_STEPS).await;
         }
     }
 
@@ -123,15 +139,21 @@ fn settings(postgres: &PrivatePostgres, destination: &Destination) -> anyhow::Re
         Destination::File(_) => String::new(),
     };
     let variables = [
-        ("JOB_PROCESSOR_DATABASE_URL", postgres.jdbc_url("postgres")),
-        ("JOB_PROCESSOR_DATABASE_USERNAME", "postgres".into()),
-        ("JOB_PROCESSOR_DATABASE_PASSWORD", postgres.password.clone()),
         ("JOB_PROCESSOR_PUBSUB_PROJECT", "demo".into()),
         ("JOB_PROCESSOR_LOGGING_LEVEL", "WARN".into()),
         ("PUBSUB_EMULATOR_HOST", emulator),
     ];
+    let variables = database_variables(postgres).into_iter().chain(variables);
     let variables = variables.map(|(name, value)| (name.into(), value));
     Ok(Sources::defaults().with_variables(variables)?.settings()?)
+}
+
+fn database_variables(postgres: &PrivatePostgres) -> [(&'static str, String); 3] {
+    [
+        ("JOB_PROCESSOR_DATABASE_URL", postgres.jdbc_url("postgres")),
+        ("JOB_PROCESSOR_DATABASE_USERNAME", "postgres".into()),
+        ("JOB_PROCESSOR_DATABASE_PASSWORD", postgres.password.clone()),
+    ]
 }
 
 async fn publisher(
