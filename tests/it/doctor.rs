@@ -146,3 +146,37 @@ async fn migrate_makes_its_own_tables_and_refuses_anyone_elses() {
     }
     doctor(&world, &[schema]).await.exits(0);
 }
+
+/// Release 0.1.0 kept its ledger with sqlx's migrator.
+#[tokio::test]
+async fn migrate_continues_the_ledger_of_the_first_release() {
+    use sqlx::SqlSafeStr;
+    use sqlx::migrate::{Migration, MigrationType, Migrator};
+
+    let world = World::new().await;
+    world
+        .tool
+        .sql("drop schema casev3 cascade; create schema casev3")
+        .await;
+    let script = include_str!("../../migrations/0001_tables.sql").into_sql_str();
+    let first = Migration::new(1, "tables".into(), MigrationType::Simple, script, false);
+    let mut migrator = Migrator::with_migrations(vec![first]);
+    migrator.dangerous_set_table_name("job_processor_migrations");
+    migrator.run(&world.tool.0).await.unwrap();
+    world
+        .tool
+        .sql(format!("alter role {} superuser", world.name))
+        .await;
+
+    world.run(&["migrate"]).await.exits(0).says("up to date");
+    assert_eq!(world.tool.count("job_processor_migrations").await, 1);
+    world
+        .tool
+        .sql("update job_processor_migrations set checksum = ''")
+        .await;
+    world
+        .run(&["migrate"])
+        .await
+        .exits(2)
+        .says("nothing was changed");
+}

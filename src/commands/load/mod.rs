@@ -1,15 +1,18 @@
 //! Turns a file into a validated job, unless that would make a household a case twice.
 
+mod admission;
 mod parts;
 mod writers;
 
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use futures_util::{StreamExt, TryStreamExt};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
+
+pub use admission::{OnOverlap, Overlapping};
 
 use super::comparison::{Comparison, Overlap};
 use super::examiner::{CaseLookup, Examiner};
@@ -42,14 +45,6 @@ pub struct Load<'a> {
     pub on_step: &'a dyn Fn(Step),
 }
 
-/// What to do about rows that are there already.
-#[derive(Clone, Copy, PartialEq)]
-pub enum OnOverlap {
-    Refuse,
-    LoadOnlyNew,
-    LoadAgain,
-}
-
 /// What a load is doing, for whoever watches.
 pub enum Step<'a> {
     WaitingForAnotherLoad,
@@ -67,14 +62,6 @@ pub struct Loaded {
     pub left_out: Overlap,
 }
 
-/// The refusal of a file that has rows which are there already.
-#[derive(Debug, thiserror::Error)]
-#[error("rows of the file are in this collection exercise already")]
-pub struct Overlapping {
-    pub rows: u64,
-    pub overlap: Overlap,
-}
-
 impl Load<'_> {
     pub async fn run(&self, stop: &CancellationToken) -> anyhow::Result<Loaded> {
         let job = NewJob {
@@ -90,11 +77,9 @@ impl Load<'_> {
         (self.on_step)(Step::Ended);
         if loaded.is_err() {
             // If this fails too, the next load does it.
-            _ = async {
-                self.cancel(&mut self.connector.connect().await?, job.id)
-                    .await
+            if let Ok(mut db) = self.connector.connect().await {
+                _ = self.cancel(&mut db, job.id).await;
             }
-            .await;
         }
         loaded
     }
@@ -256,49 +241,5 @@ impl Load<'_> {
             job: (staged.rows > 0).then_some(job.id),
             left_out: content.overlap,
         })
-    }
-
-    async fn admit(
-        &self,
-        db: &mut Connection,
-        content: &Content,
-        comparison: Option<&Comparison>,
-    ) -> anyhow::Result<()> {
-        let name = input::name(self.path);
-        ensure!(
-            content.rows < i32::MAX as u64,
-            "{name}: the file has too many rows for one job"
-        );
-        (comparison.map_or(Ok(()), Comparison::ensure_keys_differ)).context(name)?;
-        let (rows, overlap) = (content.rows, content.overlap.clone());
-        let found = match self.on_overlap {
-            OnOverlap::LoadAgain => return Ok(()),
-            OnOverlap::Refuse if overlap.rows() > 0 => bail!(Overlapping { rows, overlap }),
-            OnOverlap::Refuse => None,
-            OnOverlap::LoadOnlyNew => Some(overlap.rows()),
-        };
-
-        // The comparison misses a case that has changed, and an event that nobody followed.
-        let jobs = jobs::of_exercise(db, self.exercise.id, self.job_type.name).await?;
-        let same_file =
-            Vec::from_iter(jobs.iter().filter(|job| job.has_rows_of(content.file_id())));
-        let accounted_for = |job: &&Job| match job.is_cancelled() {
-            true => job.processing_row_number,
-            false => job.progress(Phase::Publishing).1,
-        };
-        let expected: u64 = same_file.iter().map(accounted_for).sum();
-        match (same_file.last(), found) {
-            (Some(Job { id, job_status, .. }), None) => bail!(
-                "job {id} ({job_status}) already loaded the same rows into this collection exercise; \
-                 pass --again to load them once more"
-            ),
-            (Some(Job { id, job_status, .. }), Some(found)) if found < expected.min(rows) => {
-                bail!(
-                    "job {id} ({job_status}) already published rows of this file that match no case now; \
-                 wait until they are applied or, if their cases have changed, pass --key"
-                )
-            }
-            _ => Ok(()),
-        }
     }
 }
