@@ -109,16 +109,14 @@ async fn run(mode: Mode, percent: u64) {
         chaos.until_progress().await;
         chaos.inflict().await;
     }
-    until("every job to finish", async || {
-        chaos.press_process().await;
-        chaos
-            .world
-            .tool
-            .count("job where job_status <> 'PROCESSED'")
-            .await
-            == 0
-    })
-    .await;
+    // Bulk jobs take turns, so many may be left. Each gets its own spell of patience.
+    for job in &chaos.jobs {
+        until("a job to finish", async || {
+            chaos.press_process().await;
+            chaos.world.tool.summary(job.id).await.0 == "PROCESSED"
+        })
+        .await;
+    }
     chaos.verify().await;
     if let Some(consumer) = &chaos.consumer {
         chaos.verify_cases(consumer).await;
