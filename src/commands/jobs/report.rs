@@ -74,13 +74,7 @@ impl Jobs {
             && self.are_followed().await?
         {
             let waiting = self.waiting(job).await?;
-            let mut db = self.db().await?;
-            let applied = case_processor::applied(
-                &mut db,
-                &waiting,
-                JobTypeHelper::changes_cases(&job.job_type),
-            )
-            .await?;
+            let applied = self.applied(job, &waiting).await?;
             let unapplied = (waiting.len() - applied.len()) as u64;
             report.applied_row_number = Some(job.processing_row_number.saturating_sub(unapplied));
         }
@@ -98,6 +92,11 @@ impl Jobs {
         )
         .await?;
         Ok(rows.into_iter().map(|(_, row)| row).collect())
+    }
+
+    pub(super) async fn applied(&self, job: &Job, waiting: &[SentRow]) -> Result<HashSet<Uuid>> {
+        let changes_cases = JobTypeHelper::changes_cases(&job.job_type);
+        case_processor::applied(&mut *self.db().await?, waiting, changes_cases).await
     }
 
     async fn ahead_of(&self, job: &Job) -> Result<Option<Uuid>> {

@@ -9,7 +9,6 @@ use uuid::Uuid;
 
 use super::{FAILED, Jobs};
 use crate::domain::{Job, JobStatus};
-use crate::job_types::JobTypeHelper;
 use crate::store::case_processor::{self, Presence};
 use crate::store::jobs::Remark;
 use crate::store::leftovers::Unwanted;
@@ -94,16 +93,10 @@ impl Jobs {
         let mut moved = Instant::now();
         while !waiting.is_empty() && moved.elapsed() < PATIENCE {
             sleep(LOOK_INTERVAL).await;
-            let mut db = self.db().await?;
-            let applied = case_processor::applied(
-                &mut db,
-                waiting,
-                JobTypeHelper::changes_cases(&job.job_type),
-            )
-            .await?;
+            let applied = self.applied(job, waiting).await?;
             if !applied.is_empty() {
-                sent_rows::delete(&mut db, job.id, &Vec::from_iter(applied.iter().copied()))
-                    .await?;
+                let ids = Vec::from_iter(applied.iter().copied());
+                sent_rows::delete(&mut *self.db().await?, job.id, &ids).await?;
                 waiting.retain(|row| !applied.contains(&row.id));
                 moved = Instant::now();
             }
