@@ -172,6 +172,27 @@ async fn a_prefix_must_name_one_job() {
 }
 
 #[tokio::test]
+async fn purge_keeps_rows_whose_events_may_yet_be_applied_however_their_job_was_cancelled() {
+    let (world, rows) = (World::new().await, flawed_sample_rows(10, 5));
+    let job = world.tool.stage(world.exercise, "SAMPLE", &rows).await;
+    let send_three =
+        "update job_row set job_row_status = 'PROCESSED', validation_error_descriptions = 'sent'
+                      where original_row_line_number <= 3";
+    world.tool.sql(send_three).await;
+
+    for (days_ago, rows_left) in [(2, 3), (8, 0)] {
+        let by_hand = format!(
+            "job_status = 'CANCELLED', processing_row_number = 3, created_at = '2020-01-01',
+             last_updated_at = now() - interval '{days_ago} days'"
+        );
+        world.tool.set(job, &by_hand).await;
+        let purge = ["jobs", "purge", "--older-than", "1d", "--yes"];
+        world.run(&purge).await.exits(0);
+        assert_eq!(world.tool.count("job_row").await, rows_left);
+    }
+}
+
+#[tokio::test]
 async fn purge_shows_and_then_deletes_the_rejected_rows_of_old_finished_jobs() {
     let (world, rows) = (World::new().await, flawed_sample_rows(10, 5));
     let stage = async || world.tool.stage(world.exercise, "SAMPLE", &rows).await;

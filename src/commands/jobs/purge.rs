@@ -2,16 +2,11 @@
 
 use std::time::Duration;
 
-use chrono::Utc;
-
 use super::Jobs;
 use crate::domain::Job;
 use crate::error::Result;
 use crate::store::jobs;
 use crate::store::leftovers::Unwanted;
-
-/// How long a subscription keeps an event.
-const RETENTION: chrono::Duration = chrono::Duration::days(7);
 
 /// What would be deleted.
 pub struct Purge {
@@ -27,13 +22,11 @@ impl Jobs {
             jobs::finished_for(&mut db, older_than).await?,
             Unwanted::default(),
         );
+        let in_flight = jobs::all_cancelled_in_flight(&mut db).await?;
         for job in &finished {
-            let is_recent = job
-                .cancelled_at
-                .is_some_and(|at| Utc::now() - at < RETENTION);
             match job.is_cancelled() {
                 // An event that may yet be applied keeps its row, so that no load repeats it.
-                true if is_recent => rows.unsent_of.push(job.id),
+                true if in_flight.contains(&job.id) => rows.unsent_of.push(job.id),
                 true => rows.all_of.push(job.id),
                 false => rows.rejected_of.push(job.id),
             }
