@@ -1,5 +1,8 @@
 //! Uploads a table's batches as one object, in parts of equal size.
 
+use std::time::Duration;
+
+use anyhow::bail;
 use async_trait::async_trait;
 use bytes::Bytes;
 use object_store::path::Path;
@@ -7,12 +10,15 @@ use object_store::{
     MultipartUpload, ObjectStore, ObjectStoreExt, PutPayload, PutResult, UploadPart, WriteMultipart,
 };
 use tokio::sync::mpsc::Receiver;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::interruptible;
 
 /// Those in flight and the one being filled, which is what bounds memory.
 const PARTS_HELD: usize = 3;
+/// How long a stop waits for an upload that is just being begun.
+const GRACE: Duration = Duration::from_secs(3);
 
 pub struct Upload<'a> {
     pub store: &'a dyn ObjectStore,
@@ -29,9 +35,8 @@ impl Upload<'_> {
         extract: impl Future<Output = anyhow::Result<()>>,
         mut batches: Receiver<Bytes>,
     ) -> anyhow::Result<u64> {
-        let begin = async { Ok(self.store.put_multipart(&self.path).await?) };
         let upload = Stoppable {
-            upload: interruptible(self.stop, begin).await?,
+            upload: self.begin().await?,
             stop: self.stop.clone(),
         };
         let mut writer = WriteMultipart::new_with_chunk_size(Box::new(upload), self.part_bytes);
@@ -52,6 +57,18 @@ impl Upload<'_> {
         }
         writer.finish().await?;
         Ok(bytes)
+    }
+
+    /// The store may have begun the upload already, and only its answer lets us abort that.
+    async fn begin(&self) -> anyhow::Result<Box<dyn MultipartUpload>> {
+        let given_up = async {
+            self.stop.cancelled().await;
+            sleep(GRACE).await;
+        };
+        tokio::select! {
+            upload = self.store.put_multipart(&self.path) => Ok(upload?),
+            () = given_up => bail!("interrupted"),
+        }
     }
 }
 
