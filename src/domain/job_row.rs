@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use super::jsonb_text::{Entries, Value};
+use super::jsonb_text::{Entries, Value, printed_key};
 
 /// The most JSON that one row may have. Pub/Sub could not carry a larger one anyway.
 pub const MAX_ROW_BYTES: usize = 10_000_000;
@@ -15,6 +15,7 @@ pub struct Columns {
     slots: HashMap<String, usize>,
     /// Slots in the order in which `jsonb` stores keys, which spares a hash look-up per cell.
     stored_order: Vec<usize>,
+    printed_keys: Vec<String>,
 }
 
 impl Columns {
@@ -30,6 +31,7 @@ impl Columns {
         let mut stored_order: Vec<usize> = (0..names.len()).collect();
         stored_order.sort_by_key(|&slot| (names[slot].len(), &names[slot]));
         Self {
+            printed_keys: names.iter().map(|name| printed_key(name)).collect(),
             names,
             slots,
             stored_order,
@@ -63,7 +65,14 @@ impl Columns {
         let (mut cells, mut fault) = (vec![None; self.names.len()], None);
         let mut expected = self.stored_order.iter().copied().peekable();
         let mut entries = Entries::of(row_data);
-        for (key, value) in &mut entries {
+        let mut next_entry = || {
+            let slot = match expected.next_if(|&slot| entries.skip_key(&self.printed_keys[slot])) {
+                None => self.slot(&entries.key()?),
+                slot => slot,
+            };
+            Some((slot, entries.value()?))
+        };
+        while let Some((slot, value)) = next_entry() {
             let cell = match value {
                 Value::Null => None,
                 Value::Scalar(text) => Some(text),
@@ -72,8 +81,7 @@ impl Columns {
                     Some(json.into())
                 }
             };
-            let slot = expected.next_if(|&slot| self.names[slot] == key);
-            if let Some(slot) = slot.or_else(|| self.slot(&key)) {
+            if let Some(slot) = slot {
                 cells[slot] = cell;
             }
         }

@@ -16,6 +16,10 @@ pub enum Value<'a> {
     Nested(&'a str),
 }
 
+pub fn printed_key(name: &str) -> String {
+    format!("{}: ", serde_json::json!(name))
+}
+
 pub struct Entries<'a> {
     rest: &'a str,
 }
@@ -30,6 +34,32 @@ impl<'a> Entries<'a> {
     /// Whether the entries so far were all of an object.
     pub fn were_whole(&self) -> bool {
         self.rest == "}"
+    }
+
+    /// Passes the next key if it is this one, as [`printed_key`] gives it.
+    #[inline]
+    pub fn skip_key(&mut self, printed: &str) -> bool {
+        let rest = self.rest.strip_prefix(printed);
+        rest.inspect(|rest| self.rest = rest).is_some()
+    }
+
+    pub fn key(&mut self) -> Option<Cow<'a, str>> {
+        let key = self.string()?;
+        self.rest = self.rest.strip_prefix(": ")?;
+        Some(key)
+    }
+
+    /// The value of the key that was just passed.
+    #[inline]
+    pub fn value(&mut self) -> Option<Value<'a>> {
+        let value = match self.rest.as_bytes().first()? {
+            b'"' => Value::Scalar(self.string()?),
+            b'[' | b'{' => Value::Nested(self.parse::<IgnoredAny>()?.1),
+            b'n' => self.parse::<()>().map(|_| Value::Null)?,
+            _ => Value::Scalar(self.parse::<IgnoredAny>()?.1.into()),
+        };
+        self.rest = self.rest.strip_prefix(", ").unwrap_or(self.rest);
+        Some(value)
     }
 
     #[inline]
@@ -51,23 +81,5 @@ impl<'a> Entries<'a> {
         let json;
         (json, self.rest) = self.rest.split_at(values.byte_offset());
         Some((value, json))
-    }
-}
-
-impl<'a> Iterator for Entries<'a> {
-    type Item = (Cow<'a, str>, Value<'a>);
-
-    #[inline]
-    fn next(&mut self) -> Option<Self::Item> {
-        let key = self.string()?;
-        self.rest = self.rest.strip_prefix(": ")?;
-        let value = match self.rest.as_bytes().first()? {
-            b'"' => Value::Scalar(self.string()?),
-            b'[' | b'{' => Value::Nested(self.parse::<IgnoredAny>()?.1),
-            b'n' => self.parse::<()>().map(|_| Value::Null)?,
-            _ => Value::Scalar(self.parse::<IgnoredAny>()?.1.into()),
-        };
-        self.rest = self.rest.strip_prefix(", ").unwrap_or(self.rest);
-        Some((key, value))
     }
 }

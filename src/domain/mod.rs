@@ -11,4 +11,4 @@ pub use event::{Envelope, MAX_EVENT_BYTES, message_id};
 pub use following::{Following, Stall};
 pub use job::{Job, JobStatus, Phase};
 pub use job_row::{Columns, MAX_ROW_BYTES, Row, UnreadableRow};
-pub use json::{ObjectKeys, write_json};
+pub use json::{ObjectKeys, write_json, write_text};

@@ -3,7 +3,7 @@
 use uuid::Uuid;
 
 use super::contract::{JobType, Layout, Prepared, RowValidator, Transformer};
-use crate::domain::{ObjectKeys, Row, write_json};
+use crate::domain::{ObjectKeys, Row, write_json, write_text};
 use crate::validation::{
     Cases, ColumnDefinition, ColumnValidator, Failure, SurveyRules, UnusableRules,
 };
@@ -72,9 +72,11 @@ impl Map {
     }
 
     fn write(&self, row: &Row, out: &mut Vec<u8>) {
-        self.keys.write(out, &self.slots, |out, &slot| {
-            write_json(out, &row.get(slot))
-        });
+        self.keys
+            .write(out, &self.slots, |out, &slot| match row.get(slot) {
+                Some(text) => write_text(out, text),
+                None => out.extend_from_slice(b"null"),
+            });
     }
 }
 

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 use crate::db::{Connection, query};
-use crate::domain::{Columns, JobStatus, ObjectKeys, write_json};
+use crate::domain::{Columns, JobStatus, ObjectKeys, write_text};
 use crate::error::{Error, Result};
 
 const COPY: &str = "copy job_row (id, job_id, job_row_status, original_row_line_number,
@@ -86,7 +86,7 @@ impl RowEncoder {
             self.keys.write(
                 out,
                 self.stored_order.iter().map(|&slot| cells[slot]),
-                write_json,
+                write_text,
             );
         });
         match verdict {

@@ -38,8 +38,12 @@ impl Content {
     }
 
     fn hash(&mut self, row: &FileRow) {
-        let add = |hash: Sha256, cell| hash.chain_update(cell).chain_update([0]);
-        let hash = row.cells().fold(Sha256::new(), add).finalize();
+        let mut hash = Sha256::new();
+        for cell in row.cells() {
+            hash.update(cell);
+            hash.update([0]);
+        }
+        let hash = hash.finalize();
         let first_bits = u128::from_be_bytes(std::array::from_fn(|index| hash[index]));
         self.sum = self.sum.wrapping_add(first_bits);
     }

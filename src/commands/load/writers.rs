@@ -13,7 +13,7 @@ use crate::db::{Connection, Connector};
 use crate::error::Result;
 use crate::store::staging::{self, NewJob, Staged};
 
-const BYTES_PER_COPY: usize = 2 << 20;
+const BYTES_PER_COPY: usize = 4 << 20;
 
 pub struct Writers {
     main: Connection,
