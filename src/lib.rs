@@ -14,5 +14,6 @@ pub mod pipeline;
 pub mod publish;
 pub mod schedule;
 pub mod settings;
+mod sorter;
 pub mod store;
 pub mod validation;

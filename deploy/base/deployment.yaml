@@ -60,6 +60,6 @@ spec:
         # Keys: url, username and password, and any TLS files that the URL names.
         - name: database
           secret: { secretName: job-processor-database, defaultMode: 0440 }
-        # The health file, and 24 bytes for each repeat in a bulk job.
+        # The health file, and up to 84 bytes for each row of a bulk job while it is put in order.
         - name: tmp
-          emptyDir: { sizeLimit: 2Gi }
+          emptyDir: { sizeLimit: 6Gi }

@@ -158,6 +158,12 @@ impl Connection {
             .await
     }
 
+    /// Tells the planner that a scan will return little, whatever stale statistics say. It then
+    /// shares the scan between processes.
+    pub async fn expect_few_rows(&mut self) -> Result<()> {
+        self.set(&[("parallel_tuple_cost", "0")]).await
+    }
+
     /// For a command that a person watches and can interrupt, and that lasts as long as its data.
     pub async fn without_deadlines(&mut self) -> Result<()> {
         self.set(&[
@@ -180,6 +186,7 @@ impl Connection {
                 "max_parallel_workers_per_gather",
                 if scans { "" } else { "0" },
             ),
+            ("parallel_tuple_cost", ""),
             ("work_mem", if scans { "64MB" } else { "16MB" }),
         ])
         .await?;

@@ -26,6 +26,10 @@ pub struct Tid {
 }
 
 impl Tid {
+    pub fn block(self) -> u32 {
+        self.block
+    }
+
     pub fn next(self) -> Self {
         Self {
             offset: self.offset + 1,
@@ -72,12 +76,17 @@ pub async fn blocks(db: &mut Connection, table: &str) -> Result<u32> {
 }
 
 /// A scan has the server prune the dead rows from each page that it passes.
-pub async fn prune(db: &mut Connection, table: &str, span: &Span) -> Result<()> {
+pub async fn prune(db: &mut Connection, table: &str, spans: &[Span]) -> Result<()> {
+    if spans.is_empty() {
+        return Ok(());
+    }
     let sql = format!(
-        "select count(*) from {} where ctid >= $1 and ctid < $2",
+        "select (select count(*) from {} where ctid >= first and ctid < past)
+         from unnest($1, $2) span (first, past)",
         identifier(table)
     );
-    db.execute(query(sql).bind(span.start).bind(span.end)).await
+    let (starts, ends): (Vec<_>, Vec<_>) = spans.iter().map(|it| (it.start, it.end)).unzip();
+    db.execute(query(sql).bind(starts).bind(ends)).await
 }
 
 /// The most that one read may bring back. Blocks do not bound it: large values are compressed or

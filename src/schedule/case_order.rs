@@ -4,11 +4,12 @@
 //! is parked behind it. A walk of the table then finds each case's last row, and most often its only
 //! one. All of this is rebuilt from the rows at each start.
 
+use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::{Mutex, MutexGuard};
 use std::task::{Poll, Waker};
 
+use foldhash::{HashMap, HashSet};
 use futures_util::StreamExt;
 use futures_util::stream::{self, FusedStream};
 use uuid::Uuid;
@@ -117,7 +118,7 @@ impl State {
             && self.ready.len() < ROWS_PER_SLICE
             && self.parked < MOST_PARKED
         {
-            if let Some((key, case)) = list.next().transpose()? {
+            if let Some((key, case)) = list.pop()? {
                 self.offer(key, case);
             } else {
                 let parked = self.behind.values().flatten().map(|key| key.id);

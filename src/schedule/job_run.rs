@@ -23,7 +23,7 @@ use crate::observe::{Metrics, Progress};
 use crate::pipeline::Retry;
 use crate::settings::EngineSettings;
 use crate::store::jobs::{self, QueuedJob, Remark};
-use crate::store::locator::{Locator, Remaining};
+use crate::store::locator::{Locator, Member, Remaining};
 use crate::store::surveys::{self, CollectionExercise};
 
 /// A job in trouble keeps its place for this long after it last advanced.
@@ -55,7 +55,7 @@ pub struct JobRun {
     pub stop: CancellationToken,
     dismissed: CancellationToken,
     phase: Phase,
-    locator: Arc<Locator>,
+    locator: Member,
     report_interval: Duration,
     span: tracing::Span,
     changes_at_last_failure: AtomicU64,
@@ -82,7 +82,7 @@ impl JobRun {
             stop: stop.child_token(),
             dismissed: CancellationToken::new(),
             phase,
-            locator: crew.locator.clone(),
+            locator: crew.locator.join(job.id, phase),
             report_interval: crew.report_interval,
             span: tracing::error_span!("job", job_id = %job.id, job_type = job.job_type, phase = phase.name()),
             changes_at_last_failure: AtomicU64::default(),
@@ -154,8 +154,7 @@ impl JobRun {
         }
         let changes = Some(self.progress.changes());
         let was_in_vain = std::mem::replace(&mut passes.changes_before_last, changes) == changes;
-        let remaining = self.locator.remaining(self.id, self.phase);
-        let remaining = unless_stopped(&self.stop, remaining).await??;
+        let remaining = unless_stopped(&self.stop, self.locator.remaining()).await??;
         passes.found_rejected_rows = remaining.has_rejected_rows;
         match remaining.rows {
             0 => Ok(None),

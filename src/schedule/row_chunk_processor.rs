@@ -48,7 +48,7 @@ impl Work for Arc<RowChunkProcessor> {
         self.order.release(slice.missing(&chunk));
         let chunk = Chunk {
             rows: chunk,
-            were_found: matches!(slice, Slice::Striped { .. }),
+            were_found: matches!(slice, Slice::Within(_)),
         };
         Ok(Read { chunk, usage, rest })
     }

@@ -4,12 +4,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::job_run::JobRun;
+use super::stripes::{StripeQueue, Striped, WriteClock};
 use super::workers::Workers;
-use crate::db::heap::Allowance;
+use crate::db::heap::{self, Allowance};
 use crate::domain::Phase;
 use crate::error::{Error, Result, unless_stopped};
 use crate::job_types::{JobType, Judge, ReadRow};
@@ -30,6 +32,7 @@ pub struct RowChunkValidator {
     judge: Judge,
     /// Reasons can be far larger than the rows that they are about. So many are recorded at once.
     reason_bytes: usize,
+    stripes: StripeQueue,
     workers: Arc<Workers>,
     progress: Arc<Progress>,
     metrics: TypeMetrics,
@@ -42,6 +45,7 @@ impl RowChunkValidator {
         job_type: &'static JobType,
         exercise: &CollectionExercise,
         reason_bytes: usize,
+        clock: WriteClock,
         metrics: TypeMetrics,
     ) -> Result<Self> {
         Ok(Self {
@@ -49,6 +53,7 @@ impl RowChunkValidator {
             exercise: exercise.id,
             judge: Judge::new(job_type, &exercise.survey.rules, &exercise.name)?,
             reason_bytes,
+            stripes: StripeQueue::new(clock),
             workers: run.workers.clone(),
             progress: run.progress.clone(),
             metrics,
@@ -80,9 +85,47 @@ impl RowChunkValidator {
         }
         (verdicts, rejections)
     }
+
+    /// Records the stripes that are left once every chunk has been judged.
+    pub async fn finish(&self) -> Result<()> {
+        loop {
+            let groups = self.stripes.take_all();
+            if groups.is_empty() {
+                return Ok(());
+            }
+            if self.stop.is_cancelled() {
+                return Err(Error::Withdrawn);
+            }
+            let record = |group| self.record(Verdicts::default(), group);
+            let outcomes = join_all(groups.into_iter().map(record)).await;
+            outcomes.into_iter().collect::<Result<()>>()?;
+        }
+    }
+
+    /// Records the rejections and the first stripe of the valid rows, together with the next stripe
+    /// of some `earlier` chunks.
+    async fn record(&self, mut verdicts: Verdicts, earlier: Vec<Striped>) -> Result<()> {
+        let mut unfinished = Vec::from_iter(Striped::split_off(&mut verdicts.valid));
+        let to_prune = Vec::from_iter(earlier.iter().map(|chunk| chunk.span.clone()));
+        for chunk in earlier {
+            unfinished.extend(chunk.advance(&mut verdicts.valid));
+        }
+        let mut db = self.workers.writer().await?;
+        let write = async {
+            heap::prune(&mut db, "job_row", &to_prune).await?;
+            verdicts::record(&mut db, self.job, &verdicts).await
+        };
+        let recorded = write.await;
+        let recorded = db.note(recorded)?;
+        self.stripes.wrote(unfinished);
+        self.progress.advance(recorded.rows);
+        self.metrics.validated.inc_by(recorded.rows);
+        self.metrics.rejected.inc_by(recorded.rejected);
+        Ok(())
+    }
 }
 
-impl Work for RowChunkValidator {
+impl Work for Arc<RowChunkValidator> {
     type Slice = Slice;
     type Chunk = Vec<JobRow>;
 
@@ -106,13 +149,8 @@ impl Work for RowChunkValidator {
             // However slow a rule is, it must not keep the runtime from renewing the lease.
             let (verdicts, rejections) =
                 tokio::task::block_in_place(|| self.judge(&mut unjudged, &cases));
-            let mut db = self.workers.writer().await?;
-            let recorded = verdicts::record(&mut db, self.job, &verdicts).await;
-            let recorded = db.note(recorded)?;
-            self.progress.advance(recorded.rows);
+            self.record(verdicts, self.stripes.take_due()).await?;
             self.progress.count_rejections(&rejections);
-            self.metrics.validated.inc_by(recorded.rows);
-            self.metrics.rejected.inc_by(recorded.rejected);
         }
         Ok(())
     }

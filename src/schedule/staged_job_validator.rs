@@ -7,12 +7,13 @@ use tokio_util::sync::CancellationToken;
 use super::job_queue::{Activity, JobQueue};
 use super::job_run::{JobRun, Passes};
 use super::row_chunk_validator::RowChunkValidator;
-use super::stagger;
+use super::stripes::WriteClock;
 use crate::domain::{Job, Phase};
 use crate::error::Result;
 use crate::observe::{Health, Metrics};
 use crate::pipeline::{self, Limits, Pipeline, Share};
 use crate::settings::EngineSettings;
+use crate::store::job_rows::Slice;
 use crate::store::jobs::Remark;
 
 pub struct StagedJobValidator {
@@ -23,6 +24,7 @@ pub struct StagedJobValidator {
 struct Validation {
     share: Share,
     limits: Limits,
+    clock: WriteClock,
     metrics: Arc<Metrics>,
 }
 
@@ -40,6 +42,7 @@ impl StagedJobValidator {
         let validation = Arc::new(Validation {
             share,
             limits,
+            clock: WriteClock::new(settings.workers),
             metrics,
         });
         Self { queue, validation }
@@ -74,15 +77,21 @@ impl Validation {
         let job = run.begin().await?;
         let (job_type, exercise) = run.context(&job).await?;
         let (metrics, reason_bytes) = (self.metrics.of(job_type.name), self.share.chunk_bytes());
-        let validator = RowChunkValidator::new(run, job_type, &exercise, reason_bytes, metrics)?;
-        let mut pipeline = Pipeline::new(validator, self.share.clone(), self.limits);
+        let clock = self.clock.clone();
+        let validator =
+            RowChunkValidator::new(run, job_type, &exercise, reason_bytes, clock, metrics)?;
+        let validator = Arc::new(validator);
+        let mut pipeline = Pipeline::new(validator.clone(), self.share.clone(), self.limits);
 
         let mut passes = Passes::default();
         while let Some(remaining) = run.next_pass(&job, &mut passes).await? {
-            let slices = stagger::for_updates(remaining, self.limits.chunks_in_flight);
-            let mut slices = pipeline::slices(slices);
+            let mut slices =
+                pipeline::slices(remaining.spans.into_iter().map(Slice::Within).collect());
             // Only what failed is tried again, so an outage causes no scans.
             while let Err(error) = pipeline.drain(&mut slices, &run.stop).await {
+                run.back_off(error).await?;
+            }
+            while let Err(error) = validator.finish().await {
                 run.back_off(error).await?;
             }
         }

@@ -13,7 +13,6 @@ use super::job_queue::{Activity, JobQueue};
 use super::job_run::{JobRun, Passes};
 use super::receipts::Receipts;
 use super::row_chunk_processor::RowChunkProcessor;
-use super::stagger;
 use super::stalls::Stalls;
 use super::waiting::Waiting;
 use crate::db::Pool;
@@ -23,6 +22,7 @@ use crate::observe::Health;
 use crate::pipeline::{Limits, Pipeline};
 use crate::settings::{ConsumerSettings, EngineSettings};
 use crate::store::case_processor::{self, Presence};
+use crate::store::job_rows::Slice;
 use crate::store::jobs::Remark;
 use crate::store::locator::Remaining;
 use crate::store::notices::{Notice, NoticeBoard};
@@ -178,7 +178,7 @@ impl Publishing {
             false => None,
         };
         let limits = self.limits(sender);
-        let walk = stagger::for_deletes(remaining, limits.chunks_in_flight);
+        let walk = Slice::tidy_walk(&remaining.spans, limits.chunks_in_flight);
         let mut slices = pin!(processor.order.slices(ranked, walk));
 
         let mut pipeline = Pipeline::new(processor.clone(), sender.topic.share.clone(), limits);

@@ -43,12 +43,7 @@ impl JobRow {
 /// Some of a job's rows.
 #[derive(Debug, PartialEq)]
 pub enum Slice {
-    /// The rows in a span whose line number leaves remainder `stripe` when divided by `stripes`.
-    Striped {
-        span: Span,
-        stripe: i32,
-        stripes: i32,
-    },
+    Within(Span),
     /// Rows by position. Those that have moved are left for a slice by ID.
     Placed(Vec<RowKey>),
     Named(Vec<Uuid>),
@@ -59,29 +54,23 @@ pub enum Slice {
 }
 
 impl Slice {
-    pub fn whole(span: Span) -> Self {
-        Self::Striped {
-            span,
-            stripe: 0,
-            stripes: 1,
-        }
+    /// Each span, and then its tidying once so many more have been begun.
+    pub fn tidy_walk(spans: &[Span], lag: usize) -> Vec<Self> {
+        let step = |front: usize| {
+            let trailing = front.checked_sub(lag).map(|back| spans[back].clone());
+            let leading = spans.get(front).cloned();
+            leading
+                .map(Self::Within)
+                .into_iter()
+                .chain(trailing.map(Self::Tidy))
+        };
+        (0..spans.len() + lag).flat_map(step).collect()
     }
 
     /// Shrinks the slice to what was read, and returns the rest of it.
     pub fn split(&mut self, read: &[JobRow], usage: &Usage) -> Vec<Self> {
         match self {
-            Self::Striped {
-                span,
-                stripe,
-                stripes,
-            } => {
-                let striped = |span| Self::Striped {
-                    span,
-                    stripe: *stripe,
-                    stripes: *stripes,
-                };
-                usage.split(span).into_iter().map(striped).collect()
-            }
+            Self::Within(span) => usage.split(span).into_iter().map(Self::Within).collect(),
             Self::Placed(keys) if read.len() < keys.len() => {
                 let found = ids_of(read);
                 let rest = keys.extract_if(.., |key| !found.contains(&key.id));
@@ -171,22 +160,16 @@ pub async fn read(
         .bind(job)
     };
     let select = match slice {
-        Slice::Striped {
-            span,
-            stripe,
-            stripes,
-        } => select("ctid >= $2 and ctid < $3 and abs(original_row_line_number % $4) = $5")
+        Slice::Within(span) => select("ctid >= $2 and ctid < $3")
             .bind(span.start)
-            .bind(span.end)
-            .bind(*stripes)
-            .bind(*stripe),
+            .bind(span.end),
         Slice::Placed(keys) => {
             let (tids, ids) = unzip(keys.iter().copied());
             select(Lookup::Position.condition()).bind(tids).bind(ids)
         }
         Slice::Named(ids) => select("id = any($2)").bind(ids.as_slice()),
         Slice::Tidy(span) => {
-            heap::prune(db, "job_row", span).await?;
+            heap::prune(db, "job_row", std::slice::from_ref(span)).await?;
             return Ok(Default::default());
         }
     };

@@ -1,10 +1,13 @@
 //! Finds where a job's remaining rows are. Only this, from one snapshot, says that a job is done.
 //!
-//! Without an index it takes a scan of the table, so jobs that ask at the same time share one.
+//! Without an index it takes a scan of the table, so jobs that ask at the same time share one. A
+//! crowd of jobs ends at about the same time, so there the first to ask waits a little for the rest.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
+use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
 use super::job_rows::awaits;
@@ -12,6 +15,11 @@ use crate::db::heap::{self, Span, Tid};
 use crate::db::{Connection, Pool, query};
 use crate::domain::Phase;
 use crate::error::Result;
+
+/// Each so many jobs that may yet ask are worth a wait of one scan's length.
+const JOBS_PER_WAIT: usize = 8;
+const MOST_WAITS: usize = 4;
+const SHORTEST_WAIT: Duration = Duration::from_millis(20);
 
 #[derive(Debug, Default)]
 pub struct Remaining {
@@ -34,7 +42,14 @@ impl Remaining {
 
 pub struct Locator {
     pool: Pool,
-    waiting: Mutex<Vec<Request>>,
+    crowd: watch::Sender<Crowd>,
+    last_scan: Mutex<Duration>,
+}
+
+#[derive(Default)]
+struct Crowd {
+    members: usize,
+    requests: Vec<Request>,
 }
 
 struct Request {
@@ -43,26 +58,25 @@ struct Request {
     reply: oneshot::Sender<Result<Remaining>>,
 }
 
-impl Locator {
-    pub fn new(pool: Pool) -> Self {
-        Self {
-            pool,
-            waiting: Mutex::default(),
-        }
-    }
+/// A running job's use of the locator.
+pub struct Member {
+    locator: Arc<Locator>,
+    job: Uuid,
+    phase: Phase,
+}
 
-    pub async fn remaining(&self, job: Uuid, phase: Phase) -> Result<Remaining> {
+impl Member {
+    pub async fn remaining(&self) -> Result<Remaining> {
+        let (locator, job, phase) = (&*self.locator, self.job, self.phase);
         loop {
             let (reply, mut answer) = oneshot::channel();
-            self.waiting
-                .lock()
-                .expect("not poisoned")
-                .push(Request { job, phase, reply });
+            let request = Request { job, phase, reply };
+            (locator.crowd).send_modify(|crowd| crowd.requests.push(request));
             let answer = tokio::select! {
                 biased;
                 answer = &mut answer => answer,
-                db = self.pool.acquire() => {
-                    self.answer_all(&mut *db?).await;
+                db = locator.pool.acquire() => {
+                    locator.answer_all(&mut *db?).await;
                     answer.await
                 }
             };
@@ -72,13 +86,43 @@ impl Locator {
             }
         }
     }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        self.locator.crowd.send_modify(|crowd| crowd.members -= 1);
+    }
+}
+
+impl Locator {
+    pub fn new(pool: Pool) -> Self {
+        Self {
+            pool,
+            crowd: watch::Sender::default(),
+            last_scan: Mutex::default(),
+        }
+    }
+
+    pub fn join(self: &Arc<Self>, job: Uuid, phase: Phase) -> Member {
+        self.crowd.send_modify(|crowd| crowd.members += 1);
+        let locator = self.clone();
+        Member {
+            locator,
+            job,
+            phase,
+        }
+    }
 
     async fn answer_all(&self, db: &mut Connection) {
-        let requests = std::mem::take(&mut *self.waiting.lock().expect("not poisoned"));
+        let requests = self.gather().await;
         if requests.is_empty() {
             return;
         }
+        let began = Instant::now();
         let found = scan(db, &requests).await;
+        if found.is_ok() {
+            *self.last_scan.lock().expect("not poisoned") = began.elapsed();
+        }
         for Request { job, phase, reply } in requests {
             let _ = reply.send(
                 found
@@ -87,6 +131,18 @@ impl Locator {
                     .map_err(Clone::clone),
             );
         }
+    }
+
+    async fn gather(&self) -> Vec<Request> {
+        let mut crowd = self.crowd.subscribe();
+        let waits = (crowd.borrow().members / JOBS_PER_WAIT).min(MOST_WAITS) as u32;
+        let patience = SHORTEST_WAIT.max(*self.last_scan.lock().expect("not poisoned")) * waits;
+        let have_all_asked = crowd.wait_for(|crowd| crowd.requests.len() >= crowd.members);
+        _ = timeout(patience, have_all_asked).await;
+
+        let mut requests = Vec::new();
+        (self.crowd).send_modify(|crowd| requests = std::mem::take(&mut crowd.requests));
+        requests
     }
 }
 
@@ -112,6 +168,7 @@ async fn scan(db: &mut Connection, requests: &[Request]) -> Result<Vec<Group>> {
          group by 1, 2, 3, case when job_row_status <> 'VALIDATED_ERROR' then {span} end"
     );
     db.plan_for_scans("job_row", 1).await?;
+    db.expect_few_rows().await?;
     let mut groups: Vec<Group> = db
         .all(
             query(sql)

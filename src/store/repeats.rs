@@ -3,97 +3,169 @@
 //! The first row about each case has rank 1, the second rank 2, and so on. The last is not listed:
 //! once the listed rows are done, no case repeats and any order will do.
 
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
+use std::io::{self, Write};
 use std::ops::ControlFlow;
 
-use tempfile::SpooledTempFile;
+use tokio::task::coop::consume_budget;
 use uuid::Uuid;
 
 use super::job_rows::RowKey;
 use crate::db::heap::Tid;
 use crate::db::{Connection, query};
 use crate::error::Result;
+use crate::sorter::{Record, Sorted, Sorter, take};
 use crate::validation::{CASE_ID, java};
 
-const IN_MEMORY_BYTES: usize = 256 << 10;
+/// 3 MB, which sorts within the processor's cache.
+const RUN_RECORDS: usize = 1 << 16;
+const LISTED_IN_MEMORY: usize = 8_000;
 
-/// Rows and their cases, by rank and then by position. A long list goes to a temporary file, 38
-/// bytes a row, so that it holds neither memory nor a connection while a topic is stalled.
-pub struct Ranked(BufReader<SpooledTempFile>);
+/// Rows and their cases, by rank and then by position. A long list is in a temporary file, so that
+/// it holds neither memory nor a connection while a topic is stalled.
+pub struct Ranked(Sorted<InTurn>);
+
+impl Ranked {
+    pub fn pop(&mut self) -> io::Result<Option<(RowKey, Uuid)>> {
+        let row = |InTurn { tid, id, case, .. }| (RowKey { id, tid }, case);
+        Ok(self.0.pop()?.map(row))
+    }
+}
 
 /// The query unpacks every row, so the table's size does not tell how long it takes. It gets twice
 /// as long after each of the job's `failures`.
 pub async fn rank(db: &mut Connection, job: Uuid, failures: u32) -> Result<Ranked> {
-    // The key is the case ID as Java reads it, so that every spelling of one ID has one key.
-    let sql = r#"
-        with cells as (
-            select ctid, id, original_row_line_number as line, (row_data ->> $2) collate "C" as case_id
-            from job_row where job_id = $1 and job_row_status = 'VALIDATED_OK'
-            offset 0),
-        keyed as (
-            select *, hashtextextended(lower(
-                case when octet_length(case_id) = 36 and strpos(case_id, '+') = 0
-                         and case_id like '________-____-____-____-____________'
-                     then case_id
-                     else (select string_agg(
-                               right('000000000000' || split_part(translate(case_id, $3, $4), '-', part::int), width),
-                               '-' order by part)
-                           from unnest(array[8, 4, 4, 4, 12]) with ordinality groups (width, part))
-                end), 0) as key
-            from cells),
-        ranked as (
-            select ctid, id, case_id, row_number() over by_case as rank, lead(true) over by_case as is_followed
-            from keyed
-            window by_case as (partition by key order by line, id))
-        select ctid, id, case_id from ranked where is_followed order by rank, ctid"#;
-    let digits = java::exotic_hex_digits()
-        .filter_map(|(exotic, value)| Some((exotic, char::from_digit(value, 16)?)));
-    let (exotic, plain): (String, String) = digits.chain([('+', '0')]).unzip();
-
     db.plan_for_scans("job_row", 1 << failures.min(8)).await?;
-    let mut spool = BufWriter::new(SpooledTempFile::new(IN_MEMORY_BYTES));
-    let select = query(sql).bind(job).bind(CASE_ID).bind(exotic).bind(plain);
-    db.for_each(select, |row| {
+    // Passing every row through a leader would cost more than workers save.
+    db.set(&[("max_parallel_workers_per_gather", "0")]).await?;
+    let mut by_case = read(db, job).await?;
+
+    let mut listed = Sorter::new(RUN_RECORDS);
+    let (mut before, mut rank) = (None, 0);
+    while let Some(row) = by_case.pop()? {
+        match before.replace(row) {
+            Some(InFile { case, id, tid, .. }) if case == row.case => {
+                rank += 1;
+                let case = Uuid::from_u128(case);
+                listed.push(InTurn {
+                    rank,
+                    tid,
+                    id,
+                    case,
+                })?;
+            }
+            _ => rank = 0,
+        }
+        consume_budget().await;
+    }
+    Ok(Ranked(listed.finish(LISTED_IN_MEMORY)?))
+}
+
+/// In one statement, which sees each row once even if the table is being rewritten.
+async fn read(db: &mut Connection, job: Uuid) -> Result<Sorted<InFile>> {
+    let sql = "select row_data ->> $2, original_row_line_number, id, ctid from job_row
+               where job_id = $1 and job_row_status = 'VALIDATED_OK'";
+    let mut rows = Sorter::new(RUN_RECORDS);
+    db.for_each(query(sql).bind(job).bind(CASE_ID), |row| {
         // A row that names no case is never sent, so nothing waits for it.
-        if let Some(case) = row
-            .try_get::<_, Option<&str>>(2)?
-            .and_then(java::parse_uuid)
-        {
-            spool.write_all(&row.try_get::<_, Tid>(0)?.to_bytes())?;
-            spool.write_all(row.try_get::<_, Uuid>(1)?.as_bytes())?;
-            spool.write_all(case.as_bytes())?;
+        if let Some(case) = (row.try_get::<_, Option<&str>>(0)?).and_then(java::parse_uuid) {
+            rows.push(InFile {
+                case: case.as_u128(),
+                line: row.try_get(1)?,
+                id: row.try_get(2)?,
+                tid: row.try_get(3)?,
+            })?;
         }
         Ok(ControlFlow::Continue(()))
     })
     .await?;
-
-    let mut spool = spool.into_inner().map_err(io::IntoInnerError::into_error)?;
-    spool.rewind()?;
-    Ok(Ranked(BufReader::new(spool)))
+    Ok(rows.finish(RUN_RECORDS)?)
 }
 
-impl Ranked {
-    fn read(&mut self) -> io::Result<Option<(RowKey, Uuid)>> {
-        if self.0.fill_buf()?.is_empty() {
-            return Ok(None);
+/// Sorts a case's rows together, in the order of the file. Line numbers can repeat.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct InFile {
+    case: u128,
+    line: i32,
+    id: Uuid,
+    tid: Tid,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct InTurn {
+    rank: u32,
+    tid: Tid,
+    id: Uuid,
+    case: Uuid,
+}
+
+impl Record for InFile {
+    const BYTES: usize = 42;
+
+    fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        out.write_all(&self.case.to_be_bytes())?;
+        out.write_all(&self.line.to_be_bytes())?;
+        out.write_all(self.id.as_bytes())?;
+        out.write_all(&self.tid.to_bytes())
+    }
+
+    fn read(mut bytes: &[u8]) -> Self {
+        Self {
+            case: u128::from_be_bytes(take(&mut bytes)),
+            line: i32::from_be_bytes(take(&mut bytes)),
+            id: Uuid::from_bytes(take(&mut bytes)),
+            tid: Tid::from_bytes(take(&mut bytes)),
         }
-        let key = RowKey {
-            tid: Tid::from_bytes(self.bytes()?),
-            id: Uuid::from_bytes(self.bytes()?),
-        };
-        Ok(Some((key, Uuid::from_bytes(self.bytes()?))))
-    }
-
-    fn bytes<const N: usize>(&mut self) -> io::Result<[u8; N]> {
-        let mut bytes = [0; N];
-        self.0.read_exact(&mut bytes).map(|()| bytes)
     }
 }
 
-impl Iterator for Ranked {
-    type Item = io::Result<(RowKey, Uuid)>;
+impl Record for InTurn {
+    const BYTES: usize = 42;
 
-    fn next(&mut self) -> Option<Self::Item> {
-        self.read().transpose()
+    fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        out.write_all(&self.rank.to_be_bytes())?;
+        out.write_all(&self.tid.to_bytes())?;
+        out.write_all(self.id.as_bytes())?;
+        out.write_all(self.case.as_bytes())
+    }
+
+    fn read(mut bytes: &[u8]) -> Self {
+        Self {
+            rank: u32::from_be_bytes(take(&mut bytes)),
+            tid: Tid::from_bytes(take(&mut bytes)),
+            id: Uuid::from_bytes(take(&mut bytes)),
+            case: Uuid::from_bytes(take(&mut bytes)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn survives_the_file<R: Record>(record: R) -> bool {
+        let mut bytes = Vec::new();
+        record.write(&mut bytes).unwrap();
+        bytes.len() == R::BYTES && R::read(&bytes) == record
+    }
+
+    #[test]
+    fn records_read_as_they_were_written() {
+        let (case, id) = (
+            Uuid::from_u128(u128::MAX / 7),
+            Uuid::from_u128(u128::MAX / 11),
+        );
+        let tid = Tid::from_bytes([1, 2, 3, 4, 5, 6]);
+        assert!(survives_the_file(InFile {
+            case: case.as_u128(),
+            line: -70_000,
+            id,
+            tid
+        }));
+        assert!(survives_the_file(InTurn {
+            rank: 70_000,
+            tid,
+            id,
+            case
+        }));
     }
 }

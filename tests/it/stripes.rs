@@ -1,4 +1,4 @@
-//! A large job is validated in stripes, so that most of its rows are updated in place.
+//! A job is validated in stripes, so that most of its rows are updated in place.
 
 use crate::support::support_tool::summary;
 use crate::support::world::World;
@@ -6,9 +6,11 @@ use crate::support::*;
 
 #[tokio::test]
 async fn every_row_is_judged_once_and_the_table_does_not_double() {
-    // Another test's snapshot would keep the server from pruning.
+    // Another test's snapshot, or that of an `analyze`, would keep the server from pruning.
     let world = World::alone().await;
-    let rows = flawed_sample_rows(60_000, 97);
+    let no_analyze = "alter table job_row set (autovacuum_enabled = false)";
+    world.tool.sql(no_analyze).await;
+    let rows = flawed_sample_rows(12_000, 97);
     let job = world.tool.stage(world.exercise, "SAMPLE", &rows).await;
     let size = async || {
         world
@@ -21,7 +23,7 @@ async fn every_row_is_judged_once_and_the_table_does_not_double() {
 
     assert_eq!(
         world.tool.settled(job).await,
-        summary("VALIDATED_WITH_ERRORS", 60_000, 618, 0)
+        summary("VALIDATED_WITH_ERRORS", 12_000, 123, 0)
     );
     assert!(
         world
@@ -29,11 +31,37 @@ async fn every_row_is_judged_once_and_the_table_does_not_double() {
             .errors(job)
             .await
             .into_keys()
-            .eq((97..=60_000).step_by(97))
+            .eq((97..=12_000).step_by(97))
     );
     let growth = size().await as f64 / staged as f64;
     assert!(
-        growth < 1.75,
+        growth < 1.5,
         "moving every row would double the table, and it grew {growth} times"
     );
+}
+
+#[tokio::test]
+async fn stripes_that_a_failed_write_took_along_are_judged_again() {
+    let world = World::new().await;
+    let rows = flawed_sample_rows(12_000, 97);
+    let job = world.tool.stage(world.exercise, "SAMPLE", &rows).await;
+    // A sequence is not rolled back, so each of these writes fails once.
+    let fail_some_writes = "
+        create sequence writes;
+        create function flaky() returns trigger language plpgsql security definer as $$
+        begin
+            if nextval('writes') in (5, 9, 14) then raise 'scripted'; end if;
+            return null;
+        end $$;
+        create trigger flaky before update on job_row execute function flaky()";
+    world.tool.sql(fail_some_writes).await;
+    let _daemon = world.daemon_with(&[("JOB_PROCESSOR_ENGINE_WORKERS", "1")]);
+
+    assert_eq!(
+        world.tool.settled(job).await,
+        summary("VALIDATED_WITH_ERRORS", 12_000, 123, 0)
+    );
+    let passed = "job_row where job_row_status = 'VALIDATED_OK'";
+    assert_eq!(world.tool.count(passed).await, 12_000 - 123);
+    assert_eq!(world.tool.count("writes where last_value > 14").await, 1);
 }

@@ -1,15 +1,18 @@
-//! Finds repeated keys in a file of any size: their digests are dealt into piles that each fit in
-//! memory.
+//! Finds repeated keys in a file of any size, by sorting their digests.
 
-use std::io::{self, BufWriter, Read, Seek, Write};
+use std::io::{self, Write};
 
-use tempfile::SpooledTempFile;
+use crate::sorter::{Record, Sorter, take};
 
-const PILES: usize = 128;
-const PILE_BYTES_IN_MEMORY: usize = 32 << 10;
+const RUN_RECORDS: usize = 1 << 16;
 
-#[derive(Default)]
-pub struct Keys(Vec<BufWriter<SpooledTempFile>>);
+pub struct Keys(Sorter<Key>);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    digest: u128,
+    line: u64,
+}
 
 #[derive(Debug, PartialEq)]
 pub struct Repeats {
@@ -18,33 +21,44 @@ pub struct Repeats {
     pub first: (u64, u64),
 }
 
+impl Default for Keys {
+    fn default() -> Self {
+        Self(Sorter::new(RUN_RECORDS))
+    }
+}
+
 impl Keys {
     pub fn add(&mut self, digest: u128, line: u64) -> io::Result<()> {
-        let new_pile = || BufWriter::new(SpooledTempFile::new(PILE_BYTES_IN_MEMORY));
-        self.0.resize_with(PILES, new_pile);
-        let pile = &mut self.0[digest as usize % PILES];
-        pile.write_all(&digest.to_be_bytes())?;
-        pile.write_all(&line.to_be_bytes())
+        self.0.push(Key { digest, line })
     }
 
     pub fn repeats(self) -> io::Result<Option<Repeats>> {
+        let (mut keys, mut before) = (self.0.finish(RUN_RECORDS)?, None);
         let (mut count, mut first) = (0, (u64::MAX, 0));
-        for pile in self.0 {
-            let (mut file, mut bytes) = (pile.into_inner()?, Vec::new());
-            file.rewind()?;
-            file.read_to_end(&mut bytes)?;
-            let (records, _) = bytes.as_chunks_mut::<24>();
-            records.sort_unstable();
-            for pair in records
-                .windows(2)
-                .filter(|pair| pair[0][..16] == pair[1][..16])
+        while let Some(key) = keys.pop()? {
+            if let Some(earlier) = before.replace(key)
+                && earlier.digest == key.digest
             {
-                let line =
-                    |of: usize| u64::from_be_bytes(std::array::from_fn(|n| pair[of][16 + n]));
-                (count, first) = (count + 1, first.min((line(1), line(0))));
+                (count, first) = (count + 1, first.min((key.line, earlier.line)));
             }
         }
         Ok((count > 0).then_some(Repeats { count, first }))
+    }
+}
+
+impl Record for Key {
+    const BYTES: usize = 24;
+
+    fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        out.write_all(&self.digest.to_be_bytes())?;
+        out.write_all(&self.line.to_be_bytes())
+    }
+
+    fn read(mut bytes: &[u8]) -> Self {
+        Self {
+            digest: u128::from_be_bytes(take(&mut bytes)),
+            line: u64::from_be_bytes(take(&mut bytes)),
+        }
     }
 }
 
@@ -53,7 +67,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn repeats_are_found_in_piles_that_went_to_disk() {
+    fn repeats_are_found_among_keys_that_went_to_disk() {
         let mut keys = Keys::default();
         let distinct = (1..=200_000).map(|line| (u128::from(line), line));
         for (digest, line) in [(7, 300_002), (9, 300_001), (7, 300_003)]

@@ -8,4 +8,4 @@ mod uuid;
 pub use pattern::{Pattern, PatternError};
 pub use text::{fits, has_text};
 pub use time::{is_local_date, is_zoned_date_time};
-pub use uuid::{exotic_hex_digits, parse_uuid};
+pub use uuid::parse_uuid;

@@ -29,7 +29,7 @@ pub fn parse_uuid(text: &str) -> Option<Uuid> {
 }
 
 /// Every character outside ASCII that Java reads as a hexadecimal digit, with its value.
-pub fn exotic_hex_digits() -> impl Iterator<Item = (char, u32)> {
+fn exotic_hex_digits() -> impl Iterator<Item = (char, u32)> {
     let digits = ZEROS
         .into_iter()
         .flat_map(|zero| (0..10).map(move |n| (zero + n, n)));
