@@ -29,7 +29,7 @@ const READ_RECORDS: usize = 256;
 
 pub struct Sorter<R> {
     run_records: usize,
-    unsorted: Vec<R>,
+    latest: Vec<R>,
     file: Option<BufWriter<File>>,
     /// Where each run is in the file, in records.
     runs: Vec<Range<usize>>,
@@ -40,43 +40,51 @@ impl<R: Record> Sorter<R> {
     pub fn new(run_records: usize) -> Self {
         Self {
             run_records,
-            unsorted: Vec::new(),
+            latest: Vec::new(),
             file: None,
             runs: Vec::new(),
         }
     }
 
     pub fn push(&mut self, record: R) -> io::Result<()> {
-        self.unsorted.push(record);
-        match self.unsorted.len() < self.run_records {
+        self.latest.push(record);
+        match self.latest.len() < self.run_records {
             true => Ok(()),
             false => self.write_run(),
         }
     }
 
     fn write_run(&mut self) -> io::Result<()> {
+        self.latest.sort_unstable();
+        self.append_run().map_err(|error| {
+            let folder = std::env::temp_dir();
+            io::Error::other(format!("cannot sort in {}: {error}", folder.display()))
+        })
+    }
+
+    fn append_run(&mut self) -> io::Result<()> {
         let file = match &mut self.file {
             Some(file) => file,
             none => none.insert(BufWriter::with_capacity(64 << 10, tempfile::tempfile()?)),
         };
         let start = self.runs.last().map_or(0, |run| run.end);
-        self.runs.push(start..start + self.unsorted.len());
-        self.unsorted.sort_unstable();
-        self.unsorted.drain(..).try_for_each(|it| it.write(file))
+        self.runs.push(start..start + self.latest.len());
+        self.latest.drain(..).try_for_each(|it| it.write(file))?;
+        file.flush()
     }
 
     /// The last run stays in memory if it has at most `keep` records.
     pub fn finish(mut self, keep: usize) -> io::Result<Sorted<R>> {
-        if self.unsorted.len() > keep {
+        if self.latest.len() > keep {
             self.write_run()?;
         }
-        self.unsorted.sort_unstable_by(|a, b| b.cmp(a));
-        self.unsorted.shrink_to_fit();
+        self.latest.sort_unstable_by(|a, b| b.cmp(a));
+        self.latest.shrink_to_fit();
         let run = |unread, read| Run { unread, read };
         let on_disk = self.runs.into_iter().map(|unread| run(unread, Vec::new()));
         let mut sorted = Sorted {
             file: self.file.map(BufWriter::into_inner).transpose()?,
-            runs: on_disk.chain([run(0..0, self.unsorted)]).collect(),
+            runs: on_disk.chain([run(0..0, self.latest)]).collect(),
             heads: BinaryHeap::new(),
         };
         for (index, run) in sorted.runs.iter_mut().enumerate() {

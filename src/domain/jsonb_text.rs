@@ -1,6 +1,6 @@
 //! Splits an object, as PostgreSQL prints `jsonb`, into its entries.
 //!
-//! Every row passes through here twice, and a general parser made it the daemon's largest cost.
+//! Every row passes through here twice, and a general parser takes several times as long.
 //! The server has already checked the JSON and spaces it one way, so plain text needs only its
 //! closing quote found. Escapes and nested values are left to `serde_json`.
 

@@ -18,8 +18,9 @@ use crate::error::Result;
 
 /// Each so many jobs that may yet ask are worth a wait of one scan's length.
 const JOBS_PER_WAIT: usize = 8;
-const MOST_WAITS: usize = 4;
-const SHORTEST_WAIT: Duration = Duration::from_millis(20);
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+/// What a scan is taken to last until one has been timed.
+const FIRST_GUESS: Duration = Duration::from_millis(20);
 
 #[derive(Debug, Default)]
 pub struct Remaining {
@@ -99,7 +100,7 @@ impl Locator {
         Self {
             pool,
             crowd: watch::Sender::default(),
-            last_scan: Mutex::default(),
+            last_scan: Mutex::new(FIRST_GUESS),
         }
     }
 
@@ -135,8 +136,8 @@ impl Locator {
 
     async fn gather(&self) -> Vec<Request> {
         let mut crowd = self.crowd.subscribe();
-        let waits = (crowd.borrow().members / JOBS_PER_WAIT).min(MOST_WAITS) as u32;
-        let patience = SHORTEST_WAIT.max(*self.last_scan.lock().expect("not poisoned")) * waits;
+        let waits = (crowd.borrow().members / JOBS_PER_WAIT) as u32;
+        let patience = LONGEST_WAIT.min(*self.last_scan.lock().expect("not poisoned") * waits);
         let have_all_asked = crowd.wait_for(|crowd| crowd.requests.len() >= crowd.members);
         _ = timeout(patience, have_all_asked).await;
 

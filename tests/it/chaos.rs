@@ -52,7 +52,7 @@ struct Chaos {
 #[derive(Clone, Copy, PartialEq, Debug)]
 enum Mode {
     Plain,
-    /// Over TLS, with some jobs large enough for stripes.
+    /// Over TLS, with some large jobs.
     Large,
     /// Over TLS, behind a Case Processor that reorders, stops and restarts.
     Following,
@@ -64,7 +64,7 @@ async fn no_fault_loses_a_row_or_miscounts_one() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn nor_does_any_in_a_striped_job_over_tls() {
+async fn nor_does_any_in_a_large_job_over_tls() {
     run(Mode::Large, 10).await;
 }
 

@@ -63,6 +63,31 @@ async fn updates_to_one_field_keep_their_order_through_failures_and_a_kill() {
 }
 
 #[tokio::test]
+async fn a_job_that_cannot_be_sorted_sends_nothing_until_it_can() {
+    let (world, parent) = (World::new().await, tempfile::tempdir().unwrap());
+    let cases = world.tool.cases(world.exercise, 3_000).await;
+    let lines = cases.iter().cycle().zip(0..12_000);
+    let rows = Vec::from_iter(lines.map(|(case, line)| update(case, "ref", line)));
+    let job = (world
+        .tool
+        .passed(world.exercise, "BULK_UPDATE_SAMPLE", &rows))
+    .await;
+    world.tool.press_process(job).await;
+    let folder = parent.path().join("missing");
+    let daemon = world.daemon_with(&[("TMPDIR", folder.to_str().unwrap())]);
+
+    let failure = daemon.until_logged("Work on a job failed").await;
+    let cause = failure["data"]["cause"].as_str().unwrap();
+    assert!(cause.contains(&format!("cannot sort in {}", folder.display())));
+    assert_eq!(world.broker.counts().accepted, 0);
+    std::fs::create_dir(folder).unwrap();
+    assert_eq!(
+        world.tool.settled(job).await,
+        summary("PROCESSED", rows.len(), 0, rows.len())
+    );
+}
+
+#[tokio::test]
 async fn every_spelling_of_a_case_id_waits_for_the_row_before() {
     let world = World::new().await;
     let spellings = [
