@@ -36,7 +36,7 @@ pub struct Sorter<R> {
 }
 
 impl<R: Record> Sorter<R> {
-    /// Holds at most so many records in memory.
+    /// A run of so many records is sorted in memory. Merging holds a few more for each run.
     pub fn new(run_records: usize) -> Self {
         Self {
             run_records,

@@ -44,7 +44,7 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           resources:
-            requests: { cpu: 500m, memory: 256Mi }
+            requests: { cpu: 500m, memory: 256Mi, ephemeral-storage: 6Gi }
             limits: { memory: 512Mi }
           securityContext:
             allowPrivilegeEscalation: false

@@ -77,9 +77,6 @@ pub async fn blocks(db: &mut Connection, table: &str) -> Result<u32> {
 
 /// A scan has the server prune the dead rows from each page that it passes.
 pub async fn prune(db: &mut Connection, table: &str, spans: &[Span]) -> Result<()> {
-    if spans.is_empty() {
-        return Ok(());
-    }
     let sql = format!(
         "select (select count(*) from {} where ctid >= first and ctid < past)
          from unnest($1, $2) span (first, past)",

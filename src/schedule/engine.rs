@@ -104,7 +104,7 @@ impl Engine {
         }
     }
 
-    /// Works until `stop`, then records the chunks in flight. Dropping the future abandons them.
+    /// Works until `stop`, then records the events in flight. Dropping the future abandons them.
     pub async fn run(self, health: &Arc<Health>, stop: &CancellationToken) {
         tokio::join!(
             self.validator.run(health, stop),

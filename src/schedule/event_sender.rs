@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use chrono::Utc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -18,9 +18,6 @@ use crate::publish::Publisher;
 use crate::store::job_rows::{JobRow, RowKey};
 use crate::store::sent_rows::SentRow;
 use crate::validation::{Failure, SurveyRules, Tally, describe};
-
-/// Events are cut from blocks of this size, which spares two allocations for each.
-const BLOCK_BYTES: usize = 32 << 10;
 
 /// What the jobs of one type publish through.
 pub struct Topic {
@@ -92,7 +89,7 @@ impl EventSender {
     pub fn transform(&self, rows: Vec<JobRow>) -> (Vec<Event>, Unsendable) {
         let envelope = Envelope::new(&self.job, &self.topic.name, Utc::now());
         let (mut events, mut unsendable) = (Vec::with_capacity(rows.len()), Unsendable::default());
-        let (mut json, mut block) = (Vec::new(), BytesMut::with_capacity(BLOCK_BYTES));
+        let mut json = Vec::new();
         for row in rows {
             let (key, cells) = (row.key, row.cells(&self.columns));
             json.clear();
@@ -105,11 +102,10 @@ impl EventSender {
                     Ok(self.job_type.case_in(cells).unwrap_or(key.id))
                 });
             match written {
-                Ok(case) => {
-                    block.extend_from_slice(&json);
-                    let (row, json) = (CaseRow { key, case }, block.split().freeze());
-                    events.push(Event { row, json });
-                }
+                Ok(case) => events.push(Event {
+                    row: CaseRow { key, case },
+                    json: Bytes::copy_from_slice(&json),
+                }),
                 Err(failure) => {
                     let failures = [failure];
                     unsendable.tally.count(&failures);

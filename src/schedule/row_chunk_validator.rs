@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::job_run::JobRun;
-use super::stripes::{StripeQueue, Striped, WriteClock};
+use super::stripes::{StripeQueue, Striped};
 use super::workers::Workers;
 use crate::db::heap::{self, Allowance};
 use crate::domain::Phase;
@@ -45,7 +45,7 @@ impl RowChunkValidator {
         job_type: &'static JobType,
         exercise: &CollectionExercise,
         reason_bytes: usize,
-        clock: WriteClock,
+        stripes: StripeQueue,
         metrics: TypeMetrics,
     ) -> Result<Self> {
         Ok(Self {
@@ -53,7 +53,7 @@ impl RowChunkValidator {
             exercise: exercise.id,
             judge: Judge::new(job_type, &exercise.survey.rules, &exercise.name)?,
             reason_bytes,
-            stripes: StripeQueue::new(clock),
+            stripes,
             workers: run.workers.clone(),
             progress: run.progress.clone(),
             metrics,
@@ -105,17 +105,19 @@ impl RowChunkValidator {
     /// Records the rejections and the first stripe of the valid rows, together with the next stripe
     /// of some `earlier` chunks.
     async fn record(&self, mut verdicts: Verdicts, earlier: Vec<Striped>) -> Result<()> {
-        let mut unfinished = Vec::from_iter(Striped::split_off(&mut verdicts.valid));
-        let to_prune = Vec::from_iter(earlier.iter().map(|chunk| chunk.span.clone()));
+        let mut unfinished = Vec::from_iter(self.stripes.split(&mut verdicts.valid));
+        if !earlier.is_empty() {
+            let spans = Vec::from_iter(earlier.iter().map(|chunk| chunk.span.clone()));
+            heap::prune(&mut *self.workers.reader().await?, "job_row", &spans).await?;
+        }
         for chunk in earlier {
             unfinished.extend(chunk.advance(&mut verdicts.valid));
         }
+        if verdicts.valid.is_empty() && verdicts.rejected.is_empty() {
+            return Ok(());
+        }
         let mut db = self.workers.writer().await?;
-        let write = async {
-            heap::prune(&mut db, "job_row", &to_prune).await?;
-            verdicts::record(&mut db, self.job, &verdicts).await
-        };
-        let recorded = write.await;
+        let recorded = verdicts::record(&mut db, self.job, &verdicts).await;
         let recorded = db.note(recorded)?;
         self.stripes.wrote(unfinished);
         self.progress.advance(recorded.rows);

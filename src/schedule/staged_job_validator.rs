@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 use super::job_queue::{Activity, JobQueue};
 use super::job_run::{JobRun, Passes};
 use super::row_chunk_validator::RowChunkValidator;
-use super::stripes::WriteClock;
+use super::stripes::{StripeQueue, WriteClock};
 use crate::domain::{Job, Phase};
 use crate::error::Result;
 use crate::observe::{Health, Metrics};
@@ -77,9 +77,10 @@ impl Validation {
         let job = run.begin().await?;
         let (job_type, exercise) = run.context(&job).await?;
         let (metrics, reason_bytes) = (self.metrics.of(job_type.name), self.share.chunk_bytes());
-        let clock = self.clock.clone();
+        let (_, rows) = job.progress(Phase::Validation);
+        let stripes = StripeQueue::new(self.clock.clone(), rows);
         let validator =
-            RowChunkValidator::new(run, job_type, &exercise, reason_bytes, clock, metrics)?;
+            RowChunkValidator::new(run, job_type, &exercise, reason_bytes, stripes, metrics)?;
         let validator = Arc::new(validator);
         let mut pipeline = Pipeline::new(validator.clone(), self.share.clone(), self.limits);
 
@@ -87,7 +88,8 @@ impl Validation {
         while let Some(remaining) = run.next_pass(&job, &mut passes).await? {
             let mut slices =
                 pipeline::slices(remaining.spans.into_iter().map(Slice::Within).collect());
-            // Only what failed is tried again, so an outage causes no scans.
+            // A chunk that failed is tried again within the pass, so an outage causes no scans.
+            // The stripes that its write took along are left to the next pass.
             while let Err(error) = pipeline.drain(&mut slices, &run.stop).await {
                 run.back_off(error).await?;
             }

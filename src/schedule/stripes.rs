@@ -14,9 +14,9 @@ use crate::db::heap::Span;
 use crate::store::job_rows::RowKey;
 
 const STRIPES: usize = 7;
-/// Fewer rows would not repay the extra writes.
-const FEWEST_ROWS: usize = 256;
-/// More than one write leaves behind, so the queue cannot grow.
+/// A smaller job would not repay the extra writes.
+const FEWEST_ROWS: u64 = 2_000;
+/// A write adds at most one chunk, which needs `STRIPES` more turns. Taking more keeps the queue short.
 const CHUNKS_PER_WRITE: usize = STRIPES + 2;
 
 /// Counts the writes of all jobs. A page can be pruned only when every older transaction has ended,
@@ -44,12 +44,8 @@ pub struct Striped {
 }
 
 impl Striped {
-    /// Leaves the first stripe in `rows`, which are in order of position.
-    pub fn split_off(rows: &mut Vec<RowKey>) -> Option<Self> {
-        if rows.len() < FEWEST_ROWS {
-            return None;
-        }
-        let span = rows[0].tid..rows[rows.len() - 1].tid.next();
+    fn split_off(rows: &mut Vec<RowKey>) -> Option<Self> {
+        let span = rows.first()?.tid..rows.last()?.tid.next();
         let mut stripes = VecDeque::from(vec![Vec::new(); STRIPES]);
         for page in rows.chunk_by(|a, b| a.tid.block() == b.tid.block()) {
             let parts = page.chunks(page.len().div_ceil(STRIPES));
@@ -70,15 +66,22 @@ impl Striped {
 /// One job's chunks that wait for their next turn, each with the time when it is due.
 pub struct StripeQueue {
     clock: WriteClock,
+    job_rows: u64,
     waiting: Mutex<VecDeque<(usize, Striped)>>,
 }
 
 impl StripeQueue {
-    pub fn new(clock: WriteClock) -> Self {
+    pub fn new(clock: WriteClock, job_rows: u64) -> Self {
         Self {
             clock,
+            job_rows,
             waiting: Mutex::default(),
         }
+    }
+
+    /// Leaves the first stripe in `rows`, which are in order of position, and returns the others.
+    pub fn split(&self, rows: &mut Vec<RowKey>) -> Option<Striped> {
+        (self.job_rows >= FEWEST_ROWS).then(|| Striped::split_off(rows))?
     }
 
     /// To be called after each write, with the chunks that it left unfinished.
@@ -143,8 +146,8 @@ mod tests {
     #[test]
     fn a_chunk_is_due_after_the_writes_of_any_job() {
         let clock = WriteClock::new(2);
-        let (ours, other) = (StripeQueue::new(clock.clone()), StripeQueue::new(clock));
-        ours.wrote(Striped::split_off(&mut rows(100, 10)));
+        let [ours, other] = [(); 2].map(|()| StripeQueue::new(clock.clone(), FEWEST_ROWS));
+        ours.wrote(ours.split(&mut rows(100, 10)));
         for _ in 1..4 {
             assert!(ours.take_due().is_empty());
             other.wrote([]);

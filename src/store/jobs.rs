@@ -90,18 +90,17 @@ pub async fn of_exercise(db: &mut Connection, exercise: Uuid, job_type: &str) ->
     jobs(db, query(sql).bind(exercise).bind(job_type)).await
 }
 
-/// A job that was cancelled with events that may yet be applied. A subscription keeps those for
-/// seven days.
-const IS_CANCELLED_IN_FLIGHT: &str = "(job_status = 'CANCELLED' or cancelled_at is not null)
-    and processing_row_number > 0 and greatest(last_updated_at, cancelled_at) > now() - interval '7 days'";
+/// A subscription keeps an event for seven days, so those of such a job may yet be applied.
+const IS_RECENTLY_CANCELLED: &str = "(job_status = 'CANCELLED' or cancelled_at is not null)
+    and greatest(last_updated_at, cancelled_at) > now() - interval '7 days'";
 
-pub async fn all_cancelled_in_flight(db: &mut Connection) -> Result<Vec<Uuid>> {
-    let sql = format!("select array(select id from job where {IS_CANCELLED_IN_FLIGHT})");
+pub async fn recently_cancelled(db: &mut Connection) -> Result<Vec<Uuid>> {
+    let sql = format!("select array(select id from job where {IS_RECENTLY_CANCELLED})");
     let (ids,) = db.one(query(sql)).await?;
     Ok(ids)
 }
 
-/// Those of one type in a collection exercise.
+/// Those of one type in a collection exercise that had published something.
 pub async fn cancelled_in_flight(
     db: &mut Connection,
     exercise: Uuid,
@@ -109,7 +108,8 @@ pub async fn cancelled_in_flight(
 ) -> Result<Vec<Uuid>> {
     let sql = format!(
         "select array(select id from job
-                      where collection_exercise_id = $1 and job_type = $2 and {IS_CANCELLED_IN_FLIGHT})"
+                      where collection_exercise_id = $1 and job_type = $2
+                          and processing_row_number > 0 and {IS_RECENTLY_CANCELLED})"
     );
     let (ids,) = db.one(query(sql).bind(exercise).bind(job_type)).await?;
     Ok(ids)

@@ -16,8 +16,8 @@ use crate::db::{Connection, Pool, query};
 use crate::domain::Phase;
 use crate::error::Result;
 
-/// Each so many jobs that may yet ask are worth a wait of one scan's length.
-const JOBS_PER_WAIT: usize = 8;
+/// So many running jobs are worth waiting for.
+const CROWD: usize = 8;
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 /// What a scan is taken to last until one has been timed.
 const FIRST_GUESS: Duration = Duration::from_millis(20);
@@ -73,10 +73,14 @@ impl Member {
             let (reply, mut answer) = oneshot::channel();
             let request = Request { job, phase, reply };
             (locator.crowd).send_modify(|crowd| crowd.requests.push(request));
+            let turn = async {
+                _ = timeout(LONGEST_WAIT, locator.wait_for_company()).await;
+                locator.pool.acquire().await
+            };
             let answer = tokio::select! {
                 biased;
                 answer = &mut answer => answer,
-                db = locator.pool.acquire() => {
+                db = turn => {
                     locator.answer_all(&mut *db?).await;
                     answer.await
                 }
@@ -115,7 +119,8 @@ impl Locator {
     }
 
     async fn answer_all(&self, db: &mut Connection) {
-        let requests = self.gather().await;
+        let mut requests = Vec::new();
+        (self.crowd).send_modify(|crowd| requests = std::mem::take(&mut crowd.requests));
         if requests.is_empty() {
             return;
         }
@@ -134,16 +139,16 @@ impl Locator {
         }
     }
 
-    async fn gather(&self) -> Vec<Request> {
+    /// Ends once every job has asked, or none has for as long as a scan takes.
+    async fn wait_for_company(&self) {
         let mut crowd = self.crowd.subscribe();
-        let waits = (crowd.borrow().members / JOBS_PER_WAIT) as u32;
-        let patience = LONGEST_WAIT.min(*self.last_scan.lock().expect("not poisoned") * waits);
-        let have_all_asked = crowd.wait_for(|crowd| crowd.requests.len() >= crowd.members);
-        _ = timeout(patience, have_all_asked).await;
-
-        let mut requests = Vec::new();
-        (self.crowd).send_modify(|crowd| requests = std::mem::take(&mut crowd.requests));
-        requests
+        let patience = *self.last_scan.lock().expect("not poisoned");
+        let expects_more = |it: &Crowd| it.members >= CROWD && it.requests.len() < it.members;
+        while expects_more(&crowd.borrow_and_update()) {
+            if timeout(patience, crowd.changed()).await.is_err() {
+                return;
+            }
+        }
     }
 }
 

@@ -1,8 +1,9 @@
 //! Uploads a table's batches as one object, in parts of equal size.
 
+use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::bail;
+use anyhow::ensure;
 use async_trait::async_trait;
 use bytes::Bytes;
 use object_store::path::Path;
@@ -10,7 +11,7 @@ use object_store::{
     MultipartUpload, ObjectStore, ObjectStoreExt, PutPayload, PutResult, UploadPart, WriteMultipart,
 };
 use tokio::sync::mpsc::Receiver;
-use tokio::time::sleep;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::interruptible;
@@ -61,14 +62,13 @@ impl Upload<'_> {
 
     /// The store may have begun the upload already, and only its answer lets us abort that.
     async fn begin(&self) -> anyhow::Result<Box<dyn MultipartUpload>> {
-        let given_up = async {
-            self.stop.cancelled().await;
-            sleep(GRACE).await;
+        let mut request = pin!(self.store.put_multipart(&self.path));
+        ensure!(!self.stop.is_cancelled(), "interrupted");
+        let upload = match interruptible(self.stop, async { Ok((&mut request).await) }).await {
+            Ok(upload) => upload,
+            Err(stopped) => timeout(GRACE, request).await.map_err(|_| stopped)?,
         };
-        tokio::select! {
-            upload = self.store.put_multipart(&self.path) => Ok(upload?),
-            () = given_up => bail!("interrupted"),
-        }
+        Ok(upload?)
     }
 }
 

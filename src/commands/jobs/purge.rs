@@ -22,11 +22,11 @@ impl Jobs {
             jobs::finished_for(&mut db, older_than).await?,
             Unwanted::default(),
         );
-        let in_flight = jobs::all_cancelled_in_flight(&mut db).await?;
+        let recent = jobs::recently_cancelled(&mut db).await?;
         for job in &finished {
             match job.is_cancelled() {
                 // An event that may yet be applied keeps its row, so that no load repeats it.
-                true if in_flight.contains(&job.id) => rows.unsent_of.push(job.id),
+                true if recent.contains(&job.id) => rows.unsent_of.push(job.id),
                 true => rows.all_of.push(job.id),
                 false => rows.rejected_of.push(job.id),
             }
