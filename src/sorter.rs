@@ -24,6 +24,8 @@ pub fn take<const N: usize>(bytes: &mut &[u8]) -> [u8; N] {
     *first
 }
 
+/// A few MB of records, which sort within the processor's cache.
+pub const RUN_RECORDS: usize = 1 << 16;
 /// How many records a merge reads from a run at once.
 const READ_RECORDS: usize = 256;
 

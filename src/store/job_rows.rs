@@ -201,3 +201,24 @@ pub async fn read(
     }
     Ok((rows, usage))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Slice::{self, Tidy, Within};
+    use crate::db::heap::span;
+
+    #[test]
+    fn each_span_is_read_once_and_tidied_in_turn() {
+        let expected = [
+            Within(span(0)),
+            Within(span(1)),
+            Within(span(2)),
+            Tidy(span(0)),
+            Within(span(3)),
+            Tidy(span(1)),
+            Tidy(span(2)),
+            Tidy(span(3)),
+        ];
+        assert_eq!(Slice::tidy_walk(&[0, 1, 2, 3].map(span), 2), expected);
+    }
+}

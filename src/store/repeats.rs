@@ -13,11 +13,9 @@ use super::job_rows::RowKey;
 use crate::db::heap::Tid;
 use crate::db::{Connection, query};
 use crate::error::Result;
-use crate::sorter::{Record, Sorted, Sorter, take};
+use crate::sorter::{RUN_RECORDS, Record, Sorted, Sorter, take};
 use crate::validation::{CASE_ID, java};
 
-/// 3 MB, which sorts within the processor's cache.
-const RUN_RECORDS: usize = 1 << 16;
 const LISTED_IN_MEMORY: usize = 8_000;
 
 /// Rows and their cases, by rank and then by position. A long list is in a temporary file, so that

@@ -2,9 +2,7 @@
 
 use std::io::{self, Write};
 
-use crate::sorter::{Record, Sorter, take};
-
-const RUN_RECORDS: usize = 1 << 16;
+use crate::sorter::{RUN_RECORDS, Record, Sorter, take};
 
 pub struct Keys(Sorter<Key>);
 
